@@ -1,0 +1,1 @@
+"""Races between fusedloss and its peers. Run `python -m benchmarks --help`."""
