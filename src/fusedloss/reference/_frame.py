@@ -1,0 +1,182 @@
+"""Turns a per-sample formula into a one-line function: types, axes, weights and reductions."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+Array = NDArray[Any]
+Formula = Callable[..., Array]
+
+
+class OneLine(Protocol):
+    """A loss or its gradient, called as the compiled one-line functions are."""
+
+    def __call__(
+        self,
+        prediction: ArrayLike,
+        target: ArrayLike,
+        *,
+        sample_weight: ArrayLike | None = None,
+        reduction: str = "mean",
+        **options: Any,
+    ) -> Any: ...
+
+
+def floating(x: ArrayLike) -> Array:
+    """`x` in its working type: float32 for the narrow floats, else float64."""
+    x = np.asarray(x)
+    narrow = x.dtype.kind == "f" and x.dtype.itemsize <= 4
+    return x.astype(np.float32 if narrow else np.float64, copy=False)
+
+
+def times(weight: Any, value: Any) -> Array:
+    """weight·value, where a weight of 0 gives 0 even against an infinity or NaN."""
+    return np.where(weight == 0, 0, weight * value)
+
+
+class ClassTarget(NamedTuple):
+    """The classes that each sample's target names, and the probability it gives them."""
+
+    mass: Array
+    columns: Array | None = None  # None for a distribution, which names every class
+
+    def take(self, values: Array) -> Array:
+        """The entries of `values`, one per class or one per logit, that line up with `mass`."""
+        if self.columns is None or values.ndim == 0:
+            return values
+        if values.ndim == 1:
+            return np.asarray(values[self.columns])
+        return np.take_along_axis(values, self.columns, axis=-1)
+
+    def subtract(self, rows: Array, amounts: Array) -> Array:
+        """Take `amounts`, which line up with `mass`, from `rows` in place."""
+        if self.columns is None:
+            rows -= amounts
+        else:
+            np.put_along_axis(rows, self.columns, self.take(rows) - amounts, axis=-1)
+        return rows
+
+
+class _Samples(NamedTuple):
+    """One call's input, arranged for a formula."""
+
+    arguments: tuple[Any, ...]
+    shape: tuple[int, ...]  # of the per-sample losses
+    counted: Array | None = None  # False where a label is ignored
+    size: Array | None = None  # what a sample adds to the mean's denominator, if not 1
+    axis: int | None = None  # where the prediction has its classes
+
+
+def _pairs(z: Array, y: Array, options: dict[str, Any]) -> _Samples:
+    y = y.reshape(z.shape) if y.ndim else y
+    return _Samples((z, y.astype(z.dtype, copy=False)), z.shape)
+
+
+def _residuals(z: Array, y: Array, options: dict[str, Any]) -> _Samples:
+    y = y.reshape(z.shape) if y.ndim else y
+    residual = np.subtract(z, y, dtype=np.result_type(z.dtype, y.dtype))
+    return _Samples((residual.astype(z.dtype, copy=False),), z.shape)
+
+
+def _rows(z: Array, y: Array, options: dict[str, Any]) -> _Samples:
+    axis, ignore_index = options.pop("axis", -1), options.pop("ignore_index", None)
+    is_distribution = y.shape == z.shape
+    z = np.moveaxis(z, axis, -1)
+    shape, counted = z.shape[:-1], None
+    if is_distribution:
+        target = ClassTarget(np.moveaxis(y, axis, -1).astype(z.dtype, copy=False))
+    else:
+        labels = y.reshape(shape) if y.ndim else np.broadcast_to(y, shape)
+        if ignore_index is not None:
+            counted = labels.astype(np.int64) != ignore_index
+            labels = np.where(counted, labels, 0)
+        columns = labels.astype(np.intp, copy=False)[..., None]
+        target = ClassTarget(np.ones(columns.shape, z.dtype), columns)
+    size = None
+    if options.get("class_weight") is not None:
+        class_weight = np.asarray(options["class_weight"], np.float64)
+        size = np.sum(target.mass * target.take(class_weight), axis=-1)
+    return _Samples((z, target), shape, counted, size, axis)
+
+
+def _weights(samples: _Samples, sample_weight: ArrayLike | None) -> Array | None:
+    """A float64 weight for each sample, or None where all count once."""
+    if sample_weight is None:
+        return None if samples.counted is None else samples.counted.astype(np.float64)
+    weight = np.asarray(sample_weight, np.float64)
+    weight = weight.reshape(weight.shape + (1,) * (len(samples.shape) - weight.ndim))
+    weight = np.broadcast_to(weight, samples.shape)
+    return weight if samples.counted is None else weight * samples.counted
+
+
+def _denominator(samples: _Samples, weight: Array | None) -> float:
+    if samples.size is not None:
+        return float(np.sum(samples.size if weight is None else times(weight, samples.size)))
+    return float(np.prod(samples.shape) if weight is None else np.sum(weight))
+
+
+def _reduce(losses: Array, samples: _Samples, weight: Array | None, reduction: str) -> Any:
+    if weight is not None:
+        losses = times(weight.astype(losses.dtype), losses)
+    if reduction == "none":
+        return losses
+    total = np.sum(losses, dtype=np.float64)
+    if reduction == "sum":
+        return float(total)
+    return float(total / (_denominator(samples, weight) or np.nan))
+
+
+def _scale(grad: Array, samples: _Samples, weight: Array | None, reduction: str) -> Array:
+    denominator = _denominator(samples, weight) if reduction == "mean" else 1.0
+    if denominator == 0:
+        grad = np.zeros_like(grad)
+    elif weight is None:
+        grad /= denominator
+    else:
+        factor = np.asarray(weight / denominator, grad.dtype)
+        grad = times(factor if samples.axis is None else factor[..., None], grad)
+    return grad if samples.axis is None else np.moveaxis(grad, -1, samples.axis)
+
+
+def _decorator(
+    arrange: Callable[[Array, Array, dict[str, Any]], _Samples],
+    finish: Callable[[Array, _Samples, Array | None, str], Any],
+) -> Callable[[Formula], OneLine]:
+    def decorate(formula: Formula) -> OneLine:
+        def function(
+            prediction: ArrayLike,
+            target: ArrayLike,
+            *,
+            sample_weight: ArrayLike | None = None,
+            reduction: str = "mean",
+            **options: Any,
+        ) -> Any:
+            if reduction not in ("mean", "sum", "none"):
+                raise ValueError(f"reduction must be 'mean', 'sum' or 'none', not {reduction!r}")
+            with np.errstate(all="ignore"):  # infinities and NaN are results, not accidents
+                samples = arrange(floating(prediction), np.asarray(target), options)
+                terms = np.asarray(formula(*samples.arguments, **options))
+                return finish(terms, samples, _weights(samples, sample_weight), reduction)
+
+        # help() should show the arguments that a caller passes, with the formula's own options.
+        shared = list(inspect.signature(function).parameters.values())
+        own = [
+            p for p in inspect.signature(formula).parameters.values() if p.kind == p.KEYWORD_ONLY
+        ]
+        if arrange is _rows:
+            own += inspect.signature(lambda *, ignore_index=None, axis=-1: None).parameters.values()
+        functools.update_wrapper(function, formula)
+        vars(function)["__signature__"] = inspect.Signature([*shared[:2], *own, *shared[2:4]])
+        return function
+
+    return decorate
+
+
+# A formula of the residual; of a prediction and its target; or of rows and a ClassTarget.
+regression, regression_grad = _decorator(_residuals, _reduce), _decorator(_residuals, _scale)
+elementwise, elementwise_grad = _decorator(_pairs, _reduce), _decorator(_pairs, _scale)
+over_classes, over_classes_grad = _decorator(_rows, _reduce), _decorator(_rows, _scale)
