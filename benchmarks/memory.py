@@ -1,0 +1,22 @@
+"""The memory limit of a case."""
+
+from functools import partial
+
+import pyximport
+
+from benchmarks import CACHE
+from benchmarks.cases import Call, Case, Inputs
+
+_importers = pyximport.install(build_dir=str(CACHE / "bare"))
+from benchmarks.bare import bare_pass, zeros  # noqa: E402
+
+pyximport.uninstall(*_importers)
+
+__all__ = ["bare_passes", "zeros"]
+
+
+def bare_passes(case: Case, inputs: Inputs) -> dict[str, Call]:
+    """Return several ways to move the case's bytes. The fastest is the limit."""
+    arrays = tuple(array for array in inputs if array is not None)
+    output = case.gradient or case.function in ("softmax", "log_softmax")
+    return {f"{n} streams": partial(bare_pass, arrays, output, n) for n in (1, 2, 4)}

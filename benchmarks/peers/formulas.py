@@ -1,0 +1,183 @@
+"""Each function as a user would write it, once for NumPy, PyTorch and JAX.
+
+A library's subclass swaps in its own routines. A loss returns its per-sample values and a
+function for their gradient, which only NumPy calls: the others differentiate for themselves.
+The options are fusedloss's defaults.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from benchmarks.cases import ELEMENTWISE, ROW_FUNCTIONS, Case
+
+Tensor = Any
+Terms = tuple[Tensor, Callable[[], Tensor]]
+
+
+class Formulas:
+    xp: Any = np
+
+    def __init__(self, case: Case) -> None:
+        self.function, self.axis, self.options = case.function, case.axis, case.options
+
+    def value(self, z: Tensor, y: Tensor, weight: Tensor) -> Tensor:
+        if self.function in ROW_FUNCTIONS:
+            formula = getattr(self, self.function)
+            return formula(z) if y is None else formula(z, y)
+        return self.mean(self.terms(z, y)[0], weight)
+
+    def value_and_grad(self, z: Tensor, y: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
+        losses, gradient = self.terms(z, y)
+        grad = gradient()
+        if weight is None:
+            grad /= losses.size
+        else:
+            share = weight / weight.sum()
+            grad *= share if self.function in ELEMENTWISE else self.column(share)
+        return self.mean(losses, weight), grad
+
+    def terms(self, z: Tensor, y: Tensor) -> Terms:
+        return getattr(self, self.function)(z, y, **self.options)
+
+    # Building blocks
+
+    def mean(self, losses: Tensor, weight: Tensor) -> Tensor:
+        return losses.mean() if weight is None else (losses * weight).sum() / weight.sum()
+
+    def relu(self, x: Tensor) -> Tensor:
+        return self.xp.maximum(x, 0)
+
+    def sigmoid(self, z: Tensor) -> Tensor:
+        return 1 / (1 + self.xp.exp(-z))
+
+    def softplus(self, z: Tensor) -> Tensor:
+        return self.relu(z) + self.xp.log1p(self.xp.exp(-abs(z)))
+
+    def column(self, per_row: Tensor) -> Tensor:
+        return per_row[..., None] if self.axis == -1 else per_row[:, None]
+
+    def pick(self, z: Tensor, y: Tensor) -> Tensor:
+        return self.xp.take_along_axis(z, self.column(y), self.axis).squeeze(self.axis)
+
+    def is_label(self, z: Tensor, y: Tensor) -> Tensor:
+        classes = self.xp.arange(z.shape[self.axis])
+        return self.column(y) == (classes if self.axis == -1 else classes[:, None, None])
+
+    def add_at(self, grad: Tensor, y: Tensor, amount: Tensor) -> Tensor:
+        np.put_along_axis(grad, self.column(y), self.column(self.pick(grad, y) + amount), self.axis)
+        return grad
+
+    # Row functions
+
+    def logsumexp(self, z: Tensor) -> Tensor:
+        top = z.max(self.axis)
+        return top + np.log(np.exp(z - self.column(top)).sum(self.axis))
+
+    def softmax(self, z: Tensor) -> Tensor:
+        odds = np.exp(z - z.max(self.axis, keepdims=True))
+        odds /= odds.sum(self.axis, keepdims=True)
+        return odds
+
+    def log_softmax(self, z: Tensor) -> Tensor:
+        return z - self.column(self.logsumexp(z))
+
+    def accuracy(self, z: Tensor, y: Tensor) -> Tensor:
+        return (z.argmax(self.axis) == y).mean(dtype=z.dtype)
+
+    # Elementwise losses
+
+    def mse(self, z: Tensor, y: Tensor) -> Terms:
+        r = z - y
+        return r * r, lambda: 2 * r
+
+    def mae(self, z: Tensor, y: Tensor) -> Terms:
+        r = z - y
+        return abs(r), lambda: np.sign(r)
+
+    def huber(self, z: Tensor, y: Tensor) -> Terms:
+        r = z - y
+        clipped = self.xp.clip(r, -1, 1)
+        return clipped * (r - 0.5 * clipped), lambda: clipped
+
+    def pinball(self, z: Tensor, y: Tensor, quantile: float = 0.5) -> Terms:
+        r = z - y
+        return self.relu(r) - quantile * r, lambda: (r > 0) - r.dtype.type(quantile)
+
+    def log_cosh(self, z: Tensor, y: Tensor) -> Terms:
+        r = z - y
+        return self.xp.log(self.xp.cosh(r)), lambda: np.tanh(r)
+
+    def tweedie(self, z: Tensor, y: Tensor, power: float = 1.5) -> Terms:
+        a, b = 2 - power, 1 - power
+        rising, falling = self.xp.exp(a * z), y * self.xp.exp(b * z)
+        return y**a / (a * b) - falling / b + rising / a, lambda: rising - falling
+
+    def logistic(self, z: Tensor, y: Tensor) -> Terms:
+        return self.softplus(z) - z * y, lambda: self.sigmoid(z) - y
+
+    def sigmoid_focal(self, z: Tensor, y: Tensor) -> Terms:
+        plain, p, sign = self.logistic(z, y)[0], self.sigmoid(z), 1 - 2 * y
+        miss = y + sign * p
+        return miss**2 * plain, lambda: miss * (miss * (p - y) + 2 * sign * p * (1 - p) * plain)
+
+    def sigmoid_mse(self, z: Tensor, y: Tensor) -> Terms:
+        p = self.sigmoid(z)
+        r = p - y
+        return r * r, lambda: 2 * r * p * (1 - p)
+
+    def hinge(self, z: Tensor, y: Tensor) -> Terms:
+        slope = 1 - 2 * y
+        losses = self.relu(1 + slope * z)
+        return losses, lambda: slope * (losses > 0)
+
+    def binary_log_loss(self, p: Tensor, y: Tensor) -> Terms:
+        q = 1 - p
+        return -y * self.xp.log(p) - (1 - y) * self.xp.log(q), lambda: (p - y) / (p * q)
+
+    # Losses over a class axis
+
+    def softmax_cross_entropy(self, z: Tensor, y: Tensor, label_smoothing: float = 0) -> Terms:
+        total = self.logsumexp(z)
+
+        def p() -> Tensor:
+            return np.exp(z - self.column(total))
+
+        if y.ndim == z.ndim:
+            return total - (y * z).sum(self.axis), lambda: p() - y
+        if not label_smoothing:
+            return total - self.pick(z, y), lambda: self.add_at(p(), y, -1)
+        kept, spread = 1 - label_smoothing, label_smoothing / z.shape[self.axis]
+        losses = total - kept * self.pick(z, y) - spread * z.sum(self.axis)
+        return losses, lambda: self.add_at(p() - spread, y, -kept)
+
+    def softmax_focal(self, z: Tensor, y: Tensor) -> Terms:
+        plain, gradient = self.softmax_cross_entropy(z, y)
+        p = self.xp.exp(-plain)
+        miss = 1 - p
+        return miss**2 * plain, lambda: gradient() * self.column(miss * (miss + 2 * p * plain))
+
+    def softmax_kl(self, z: Tensor, teacher: Tensor) -> Terms:
+        log_p, log_t = self.log_softmax(z), self.log_softmax(teacher)
+        t = self.xp.exp(log_t)
+        return (t * (log_t - log_p)).sum(self.axis), lambda: np.exp(log_p) - t
+
+    def multiclass_hinge(self, z: Tensor, y: Tensor) -> Terms:
+        rivals = self.xp.where(self.is_label(z, y), -np.inf, z)
+        losses = self.relu(1 + self.xp.amax(rivals, self.axis) - self.pick(z, y))
+
+        def gradient() -> Tensor:
+            active = np.sign(losses)
+            grad = self.add_at(np.zeros(z.shape, z.dtype), y, -active)
+            return self.add_at(grad, rivals.argmax(self.axis), active)
+
+        return losses, gradient
+
+    def log_loss(self, p: Tensor, y: Tensor) -> Terms:
+        hit = self.pick(p, y)
+        return -self.xp.log(hit), lambda: self.add_at(np.zeros(p.shape, p.dtype), y, -1 / hit)
+
+    def brier(self, p: Tensor, y: Tensor) -> Terms:
+        losses = (p * p).sum(self.axis) - 2 * self.pick(p, y) + 1
+        return losses, lambda: self.add_at(2 * p, y, -2)
