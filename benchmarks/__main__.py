@@ -10,6 +10,7 @@ Run it on an idle machine. The exit status is 1 if answers disagree, whatever th
 """
 
 import argparse
+import os
 import re
 import sys
 from collections.abc import Sequence
@@ -98,5 +99,16 @@ def run_cliffs(chosen: Sequence[Cliff], args: argparse.Namespace) -> None:
     table.save(args.markdown)
 
 
+def restart_with_huge_pages() -> None:
+    """Give JAX's arrays the huge pages that NumPy's and PyTorch's have: it can double its speed.
+
+    Only glibc can do that for JAX, and it reads its settings as the process starts.
+    """
+    if sys.platform == "linux" and "GLIBC_TUNABLES" not in os.environ:
+        os.environ["GLIBC_TUNABLES"] = "glibc.malloc.hugetlb=1"
+        os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:]])
+
+
 if __name__ == "__main__":
+    restart_with_huge_pages()
     main()

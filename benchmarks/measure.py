@@ -19,8 +19,8 @@ SPEED_UP = 2.0  # a case must beat its fastest peer by this much,
 SHARE_OF_LIMIT = 0.85  # or, unless it is tiny, come this close to a bare pass
 
 TOLERANCE = {"float32": 1e-4, "float64": 1e-9}
-SLOW_CALL = 0.03  # seconds
-HOPELESS = 3  # a slow peer this many times behind another is timed only once
+SLOW_CALL = 0.06  # seconds
+HOPELESS = 4  # a slow peer this many times behind another is timed only once
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ from statistics import median
 from time import perf_counter, process_time, sleep
 
 ROUNDS = 3
+SAMPLES = 3  # at least, in a turn, so that one disturbed turn cannot move the median
 WARM_UP = 0.3  # the share of a turn that is not timed
 SHORTEST_SAMPLE = 1e-4  # seconds; quicker calls are timed in batches, to hide the clock's cost
 LONG_CALL = 0.1  # seconds; waking threads and filling caches is noise beside a call this long
@@ -47,12 +48,14 @@ def _burst(call: Callable[[], object], seconds: float) -> list[float]:
     """Call back to back for about `seconds`, and return the times of all but the first calls."""
     warm = perf_counter() + WARM_UP * seconds
     latest = _time(call, 1)
-    samples = [latest] if latest > LONG_CALL else []
+    if latest > max(LONG_CALL, seconds):
+        return [latest]
     while perf_counter() < warm:
         latest = _time(call, 1)
     batch = 1 + int(SHORTEST_SAMPLE / max(latest, 1e-7))
     end = warm + (1 - WARM_UP) * seconds
-    while not samples or perf_counter() < end:
+    samples: list[float] = []
+    while len(samples) < SAMPLES or perf_counter() < end:
         samples.append(_time(call, batch))
     return samples
 
