@@ -1,0 +1,39 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+KERNELS := $(shell find src -name '*.pyx' -o -name '*.px[id]' -o -name '*.hpp')
+
+.PHONY: test demo bench lint clean
+
+test: $(VENV)/has-test $(VENV)/built
+	$(BIN)/python -m pytest $(ARGS)
+
+demo: $(VENV)/has-demo $(VENV)/built
+	$(BIN)/python examples/perplexity.py $(ARGS)
+
+bench: $(VENV)/has-bench $(VENV)/built
+	$(BIN)/python -m benchmarks $(ARGS)
+
+# mypy reads the types of the libraries that the adapters import, PyTorch among them.
+lint: $(VENV)/has-lint $(VENV)/has-test $(VENV)/has-torch
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/cython-lint $(filter-out %.hpp,$(KERNELS))
+	$(BIN)/mypy
+
+clean:
+	rm -rf build dist wheelhouse $(VENV)/built
+	find src -name '*.so' -delete
+
+$(BIN)/pip:
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet --upgrade "pip>=25.1"
+
+# Installs one of pyproject.toml's dependency groups.
+$(VENV)/has-%: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --group $*
+	touch $@
+
+$(VENV)/built: setup.py $(KERNELS) $(VENV)/has-build
+	$(BIN)/pip install --quiet --no-build-isolation --editable .
+	touch $@

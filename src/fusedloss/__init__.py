@@ -1,0 +1,96 @@
+"""Fused, numerically stable machine-learning losses for the CPU."""
+
+from . import probability, reference
+from ._accuracy import accuracy
+from ._config import get_num_threads, set_num_threads, show_config
+from ._softmax import log_softmax, logsumexp, softmax
+from .losses import Loss
+from .losses.binary import (
+    BinaryLogLoss,
+    Hinge,
+    Logistic,
+    SigmoidFocal,
+    SigmoidMSE,
+    binary_log_loss,
+    hinge,
+    logistic,
+    sigmoid_focal,
+    sigmoid_mse,
+)
+from .losses.multiclass import (
+    Brier,
+    LogLoss,
+    MulticlassHinge,
+    SoftmaxCrossEntropy,
+    SoftmaxFocal,
+    SoftmaxKL,
+    brier,
+    log_loss,
+    multiclass_hinge,
+    softmax_cross_entropy,
+    softmax_focal,
+    softmax_kl,
+)
+from .losses.regression import (
+    MAE,
+    MSE,
+    Huber,
+    LogCosh,
+    Pinball,
+    Tweedie,
+    huber,
+    log_cosh,
+    mae,
+    mse,
+    pinball,
+    tweedie,
+)
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "MAE",
+    "MSE",
+    "BinaryLogLoss",
+    "Brier",
+    "Hinge",
+    "Huber",
+    "LogCosh",
+    "LogLoss",
+    "Logistic",
+    "Loss",
+    "MulticlassHinge",
+    "Pinball",
+    "SigmoidFocal",
+    "SigmoidMSE",
+    "SoftmaxCrossEntropy",
+    "SoftmaxFocal",
+    "SoftmaxKL",
+    "Tweedie",
+    "accuracy",
+    "binary_log_loss",
+    "brier",
+    "get_num_threads",
+    "hinge",
+    "huber",
+    "log_cosh",
+    "log_loss",
+    "log_softmax",
+    "logistic",
+    "logsumexp",
+    "mae",
+    "mse",
+    "multiclass_hinge",
+    "pinball",
+    "probability",
+    "reference",
+    "set_num_threads",
+    "show_config",
+    "sigmoid_focal",
+    "sigmoid_mse",
+    "softmax",
+    "softmax_cross_entropy",
+    "softmax_focal",
+    "softmax_kl",
+    "tweedie",
+]

@@ -1,0 +1,67 @@
+"""The share of correct predictions."""
+
+import math
+from functools import lru_cache
+
+from numpy.typing import ArrayLike
+
+from ._arrays import as_array
+from ._errors import integer, number
+from ._kernels import Kernel, Rules
+
+_FOR_ONE_SCORE = (
+    "with one score for each sample, pass threshold=0 for logits or threshold=0.5 for probabilities"
+)
+
+
+@lru_cache(maxsize=64, typed=True)
+def _kernel(top_k: int, threshold: float | None, axis: int, ignore_index: int | None) -> Kernel:
+    if threshold is None:
+        return Kernel(
+            "accuracy",
+            [integer("top_k", top_k, 1)],
+            targets=["labels", "distributions"],
+            rules=Rules(for_one_score=_FOR_ONE_SCORE),
+            axis=integer("axis", axis),
+            ignore_index=None if ignore_index is None else integer("ignore_index", ignore_index),
+        )
+    if top_k != 1:
+        raise ValueError("top_k ranks classes, so it cannot go with a binary threshold")
+    return Kernel(
+        "binary_accuracy",
+        [number("threshold", threshold, -math.inf, math.inf)],
+        targets=["values"],
+        rules=Rules(target_values="with a threshold, a target must lie in [0, 1] or be -1"),
+        ignore_index=None if ignore_index is None else integer("ignore_index", ignore_index),
+    )
+
+
+def accuracy(
+    prediction: ArrayLike,
+    target: ArrayLike,
+    *,
+    top_k: int = 1,
+    threshold: float | None = None,
+    axis: int = -1,
+    sample_weight: ArrayLike | None = None,
+    ignore_index: int | None = None,
+) -> float:
+    """The weighted share of samples whose label is among the `top_k` highest scores along `axis`.
+
+    The target holds class indices, or distributions, whose most likely class is the label. Ties go
+    to the lower index. With a `threshold`, each element is a binary sample that predicts 1 if its
+    score is greater: use 0 for logits, and 0.5 for probabilities.
+
+    >>> import fusedloss as fl
+    >>> fl.accuracy([[2.0, 1.0, 0.0], [0.0, 1.0, 2.0]], [0, 1])
+    0.5
+    >>> fl.accuracy([0.9, 0.4], [1, 0], threshold=0.5)
+    1.0
+    """
+    if threshold is None:
+        prediction = as_array(prediction, "prediction")
+        if prediction.ndim == 1 and as_array(target, "target").size > 1:
+            raise ValueError(f"prediction is 1-D, and so is ambiguous; {_FOR_ONE_SCORE}")
+    kernel = _kernel(top_k, threshold, axis, ignore_index)
+    result: float = kernel.value(prediction, target, sample_weight, "mean")
+    return result

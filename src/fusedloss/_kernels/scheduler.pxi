@@ -1,0 +1,117 @@
+# Cuts a job into tasks, runs them, and adds up their totals.
+#
+# The cut depends on the job alone, and totals are merged in the tasks' order, so the result has
+# the same bits on any number of threads.
+
+cdef enum:
+    TASK_VALUES = 8192  # at least
+    MAX_TASKS = 512
+    THREAD_VALUES = 32768  # less work than this does not pay for a thread
+    SCRATCH_LIMIT = 25165824  # 24 MiB for all threads together
+    ALIGNMENT = 64
+
+cdef struct Schedule:
+    const Job* job
+    Runner run
+    Py_ssize_t tasks, task_size
+    char* scratch
+    Py_ssize_t scratch_step
+    char* shared
+    Totals* totals  # for each task
+
+
+cdef inline Py_ssize_t parts(Py_ssize_t whole, Py_ssize_t part) noexcept nogil:
+    return (whole + part - 1) // part
+
+
+cdef inline void run_range(const Schedule* s, Py_ssize_t task, int thread, const Team* team,
+                           Totals* totals) noexcept nogil:
+    clear(totals)
+    s.run(s.job, task * s.task_size, min((task + 1) * s.task_size, s.job.samples),
+          s.scratch + thread * s.scratch_step, team, totals)
+
+
+cdef void run_task(void* context, Py_ssize_t task, int thread) noexcept nogil:
+    cdef const Schedule* s = <Schedule*>context
+    cdef Totals totals  # on this thread's stack, so that no cache line is shared while it works
+    run_range(s, task, thread, NULL, &totals)
+    s.totals[task] = totals
+
+
+cdef void run_member(void* context, int rank, int size) noexcept nogil:
+    cdef const Schedule* s = <Schedule*>context
+    cdef Team team = Team(rank, size, s.shared, barrier)
+    cdef Totals totals
+    cdef Py_ssize_t task
+    for task in range(s.tasks):
+        run_range(s, task, rank, &team, &totals)
+        if rank == 0:
+            s.totals[task] = totals
+
+
+cdef inline double busy_threads(Py_ssize_t pieces, int threads) noexcept nogil:
+    return <double>pieces / parts(pieces, threads)
+
+
+cdef void run_tasks(Schedule* s, int threads) noexcept nogil:
+    cdef const Job* job = s.job
+    cdef Py_ssize_t task, grain
+    if threads == 1:
+        for task in range(s.tasks):
+            run_task(s, task, 0)
+    elif busy_threads(job.plan.chunks, threads) > 1.2 * busy_threads(s.tasks, threads):
+        parallel_team(run_member, s, threads)
+    else:
+        # One stretch for each thread keeps fresh pages and caches to itself. Skipped rows make
+        # the work uneven, and need finer shares.
+        grain = parts(s.tasks, threads)
+        if job.formula.over_classes and not job.plan.across and may_skip(job):
+            grain = parts(grain, 8)
+        parallel_for(run_task, s, s.tasks, min(threads, s.tasks), grain)
+
+
+cdef inline bint may_skip(const Job* job) noexcept nogil:
+    return job.weight.data != NULL or job.formula.ignore_index == job.formula.ignore_index
+
+
+cdef Totals execute(Job* job, const Kernels* kernels, int threads) except *:
+    """Uses at most `threads` threads, or as many as the process allows if that is 0."""
+    cdef Totals totals
+    clear(&totals)
+    if job.samples == 0:
+        return totals
+    kernels.plan(job)
+
+    cdef Schedule s
+    cdef Py_ssize_t values = job.samples * job.classes, task
+    if job.stage == WEIGH and not (job.formula.weighs_mean and job.target_kind == DISTRIBUTIONS):
+        values = job.samples
+    s.job, s.run, s.tasks, s.task_size = job, kernels.run, 1, job.samples
+    if job.samples * job.classes > TASK_VALUES:
+        s.task_size = max(parts(TASK_VALUES, job.classes), parts(job.samples, MAX_TASKS))
+        s.task_size = parts(s.task_size, job.plan.batch) * job.plan.batch
+        s.tasks = parts(job.samples, s.task_size)
+    s.scratch_step = parts(job.plan.scratch_bytes, ALIGNMENT) * ALIGNMENT
+    if values < 2 * THREAD_VALUES:
+        threads = 1
+    else:
+        threads = min(threads or thread_limit(), values // THREAD_VALUES,
+                      SCRATCH_LIMIT // s.scratch_step)
+
+    cdef Py_ssize_t shared_bytes = job.plan.shared_bytes if threads > 1 else 0
+    cdef void* memory = PyMem_RawMalloc(
+        ALIGNMENT + threads * s.scratch_step + shared_bytes + s.tasks * sizeof(Totals))
+    if not memory:
+        raise MemoryError("no memory for the kernels' scratch space")
+    s.scratch = <char*>memory + (-<size_t>memory) % ALIGNMENT
+    s.shared = s.scratch + threads * s.scratch_step
+    s.totals = <Totals*>(s.shared + shared_bytes)
+    if values <= TASK_VALUES:
+        run_tasks(&s, 1)
+    else:
+        with nogil:
+            run_tasks(&s, threads)
+    for task in range(s.tasks):
+        merge(&totals, s.totals + task)
+    PyMem_RawFree(memory)
+    return totals

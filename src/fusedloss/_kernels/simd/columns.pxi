@@ -1,0 +1,170 @@
+# Columns: one value for each of a batch of samples, in whole vectors. They point into the user's
+# array where they can, and into scratch where they cannot.
+
+cdef enum:
+    FLUSH = 16  # plain additions in a lane before a sum is flushed to a compensated one
+    CACHE_LINE = 64
+
+# A target, which may be wider than the working type. One pointer is NULL.
+cdef struct Targets:
+    const real* narrow
+    const double* wide
+
+# Where a loop's later input lies, and how far it moves for each vector.
+cdef struct Ahead:
+    const char* address
+    Py_ssize_t step
+
+
+cdef inline Py_ssize_t round_up(Py_ssize_t count, Py_ssize_t unit) noexcept nogil:
+    return (count + unit - 1) // unit * unit
+
+
+cdef inline void fetch_ahead(Ahead* ahead) noexcept nogil:
+    cdef size_t line
+    for line in range((sizeof(Vec) + CACHE_LINE - 1) // CACHE_LINE):
+        prefetch(ahead.address + line * CACHE_LINE)
+        if SINGLE and ahead.step == 2 * sizeof(Vec):
+            prefetch(ahead.address + line * CACHE_LINE + sizeof(Vec))
+    ahead.address += ahead.step
+
+
+cdef inline void* in_place(const Operand* x, Py_ssize_t start, Py_ssize_t count,
+                           size_t itemsize) noexcept nogil:
+    """The samples' own address if they are whole vectors of such floats, or NULL."""
+    cdef Place place
+    if holds(x, itemsize) and x.strides[0] == <Py_ssize_t>itemsize and count % LANES == 0:
+        place = locate(x, start)
+        if place.run >= count:
+            return place.address
+    return NULL
+
+
+cdef bint stage_column(const Operand* x, Py_ssize_t start, Py_ssize_t count, void* buffer,
+                       int itemsize) noexcept nogil:
+    if count % LANES:
+        memset(<char*>buffer + count // LANES * LANES * itemsize, 0, LANES * itemsize)
+    return exchange(x, Box(start, count, 0, 1), Grid(<char*>buffer, itemsize, 0), itemsize, True)
+
+
+cdef inline const real* read_column(const Operand* x, Py_ssize_t start, Py_ssize_t count,
+                                    real* buffer) noexcept nogil:
+    cdef void* values = in_place(x, start, count, sizeof(real))
+    if values:
+        return <real*>values
+    stage_column(x, start, count, buffer, sizeof(real))
+    return buffer
+
+
+cdef Targets read_targets(const Operand* x, Py_ssize_t start, Py_ssize_t count,
+                          double* buffer) noexcept nogil:
+    cdef void* values = in_place(x, start, count, sizeof(real))
+    if values:
+        return Targets(<real*>values, NULL)
+    if not SINGLE or x.format < FLOAT64:
+        if stage_column(x, start, count, buffer, sizeof(real)) or not SINGLE:
+            return Targets(<real*>buffer, NULL)
+    values = in_place(x, start, count, sizeof(double))
+    if values:
+        return Targets(NULL, <double*>values)
+    stage_column(x, start, count, buffer, sizeof(double))
+    return Targets(NULL, buffer)
+
+
+cdef inline bint is_wide(Targets y) noexcept nogil:
+    return SINGLE and y.wide != NULL
+
+
+cdef inline Vec target_at(Targets y, Py_ssize_t i) noexcept nogil:
+    if is_wide(y):
+        return narrow(load_wide(y.wide + i))
+    return load(y.narrow + i)
+
+
+cdef inline Vec minus_target(Vec x, Targets y, Py_ssize_t i) noexcept nogil:
+    """x − y, subtracted before anything is rounded."""
+    if is_wide(y):
+        return narrow(widen(x) - load_wide(y.wide + i))
+    return x - load(y.narrow + i)
+
+
+cdef inline Vec weight_at(const real* weights, Targets y, Py_ssize_t i,
+                          double ignored) noexcept nogil:
+    """The samples' weights, with 0 where the target is the ignored one."""
+    cdef Vec weight = 1
+    if weights:
+        weight = load(weights + i)
+    if is_wide(y):
+        return unless(narrow(load_wide(y.wide + i) - ignored) == 0, weight)
+    return unless(load(y.narrow + i) == ignored, weight)
+
+
+cdef inline real* output_column(const Operand* x, Py_ssize_t start, Py_ssize_t count,
+                                real* buffer) noexcept nogil:
+    if not x.data:
+        return NULL
+    cdef void* values = in_place(x, start, count, sizeof(real))
+    return <real*>values if values else buffer
+
+
+cdef inline void write_column(const Operand* x, Py_ssize_t start, Py_ssize_t count,
+                              real* values) noexcept nogil:
+    scatter(x, Box(start, count, 0, 1), Grid(<char*>values, sizeof(real), 0))
+
+
+cdef inline bint is_named(const Formula* formula, const char* name) noexcept nogil:
+    return memcmp(formula.name, name, strlen(name) + 1) == 0  # compiles to integer comparisons
+
+
+cdef inline void blame(Totals* totals, Culprit culprit, Py_ssize_t sample) noexcept nogil:
+    totals.culprit = culprit
+    totals.bad_sample = sample
+
+
+cdef int first_lane(Mask mask) noexcept nogil:
+    return <int>-max_of_lanes(where(mask, -lane_numbers(), -LANES))
+
+
+cdef inline real add_column(Sum* total, const real* values, Py_ssize_t count) noexcept nogil:
+    """Adds whole vectors to a total. Returns the least value, if that is negative."""
+    cdef Py_ssize_t i = 0, stop
+    cdef Doubles part
+    cdef Vec least = 0
+    while i < count:
+        part = 0
+        stop = min(i + FLUSH * LANES, count)
+        while i < stop:
+            part = add_exactly(part, load(values + i))
+            least = vmin(least, load(values + i))
+            i += LANES
+        add(total, sum_of_lanes(part))
+    return -max_of_lanes(-least)
+
+
+cdef double count_nonzero(const real* values, Py_ssize_t count) noexcept nogil:
+    cdef Py_ssize_t i
+    cdef Vec counts = 0
+    for i in range(round_up(count, LANES) // LANES):
+        counts = counts + only(load(values + i * LANES) != 0, 1)
+    return sum_of_lanes(counts)
+
+
+cdef const real* read_weights(const Operand* x, Py_ssize_t start, Py_ssize_t count, real* buffer,
+                              Sum* total, Totals* totals) noexcept nogil:
+    """Checks the samples' weights and adds them up. NULL stands for whole vectors of ones."""
+    cdef const real* weights = buffer
+    cdef Py_ssize_t i
+    if not x.data:
+        add(total, count)
+        if count % LANES == 0:
+            return NULL
+        for i in range(round_up(count, LANES) // LANES):
+            store(buffer + i * LANES, only(lane_numbers() < <real>(count - i * LANES), 1))
+        return buffer
+    weights = read_column(x, start, count, buffer)
+    if add_column(total, weights, count) < 0 or not total.high < INFINITY:
+        for i in range(count):
+            if not 0 <= weights[i] < INFINITY:
+                blame(totals, WEIGHT, start + i)
+                break
+    return weights

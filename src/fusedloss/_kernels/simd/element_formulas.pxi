@@ -1,0 +1,216 @@
+# The elementwise losses. Each gives its value and two derivatives, and says what input is bad.
+# The loop spreads a NaN value to the derivatives.
+
+# ---- Regression ----
+
+cdef inline Terms mse(Sample s, const double* option) noexcept nogil:
+    return terms(s.residual * s.residual, 2 * s.residual, 2)
+
+
+cdef inline Terms mae(Sample s, const double* option) noexcept nogil:
+    return terms(vabs(s.residual), only(s.residual != 0, with_sign(1, s.residual)), 0)
+
+
+cdef inline Terms huber(Sample s, const double* option) noexcept nogil:
+    cdef Vec delta = option[0], size = vabs(s.residual), slope = vmin(delta, size)
+    return terms(slope * muladd(-0.5, vmin(LARGEST, slope), size), with_sign(slope, s.residual),
+                 only(size <= delta, 1))
+
+
+cdef inline Terms pinball(Sample s, const double* option) noexcept nogil:
+    cdef double quantile = option[0]
+    cdef Vec slope = only(s.residual > 0, 1 - quantile) + only(s.residual < 0, -quantile)
+    # At quantile 0 or 1 one side costs nothing, however far out.
+    return terms(nan_where(is_nan(s.residual), product(slope, s.residual)), slope, 0)
+
+
+cdef inline Terms log_cosh(Sample s, const double* option) noexcept nogil:
+    """Near 0, log cosh a = 2·atanh(tanh²(a/2)). Further out, a − ln 2 + log1p(exp(−2a))."""
+    cdef Vec a = vabs(s.residual)
+    cdef Exponential root = decay(-a)
+    cdef Vec v = root.minus_one, e = root.value * root.value, inverse = 1 / (1 + e)
+    cdef Mask near = a < 1.3
+    cdef Vec curved = log_quotient(where(near, v * v, e) / where(near, (2 + v) * (2 + v), 2 + e))
+    return terms(curved + unless(near, a - LN2),
+                 with_sign(vabs(where(near, v * (2 + v), e - 1)) * inverse, s.residual),
+                 4 * e * inverse * inverse)
+
+
+cdef inline Vec tweedie_term(double c, Vec d, Vec grown, Vec level) noexcept nogil:
+    """level·(expm1(cd) − cd) / c, given grown = level·exp(cd). It vanishes with c."""
+    if c == 0:
+        return 0
+    cdef Vec x = c * d
+    return where(vabs(x) < SERIES_RANGE, level * d * x * exp_series(x),
+                 (grown - level) * (1 / c) - level * d)
+
+
+cdef inline Vec exp_times(double c, Vec z) noexcept nogil:
+    """exp(cz), with c not rounded to the working type."""
+    if c == 0:
+        return 1
+    cdef Vec bounded = clamp(z, -1e30, 1e30)
+    return exp_scaled(muladd(c, bounded, (c - <real>c) * bounded), 0)
+
+
+cdef inline Terms tweedie(Sample s, const double* option) noexcept nogil:
+    """Written around d = z − log y, since the textbook's three terms cancel near power 1 or 2."""
+    cdef double a = 2 - option[0], b = 1 - option[0]
+    cdef Vec rising = exp_times(a, s.z), falling = product(s.y, exp_times(b, s.z))
+    cdef Vec d = s.z - log(s.y), level = power(s.y, a)
+    cdef Vec value = tweedie_term(a, d, rising, level) - tweedie_term(b, d, falling, level)
+    value = where(s.y == 0, rising * (1 / a), value)
+    value = where(rising + falling == INFINITY, INFINITY, value)
+    cdef Terms t = terms(nan_where(is_nan(s.z) | is_nan(s.y), value), rising - falling,
+                         a * rising - b * falling)
+    t.bad_target = (s.y < 0) | (s.y == INFINITY)
+    if a == 0:
+        t.bad_target = t.bad_target | (s.y == 0)
+    return t
+
+
+# ---- Binary classification ----
+
+# p = σ(z) and q = 1 − p, each to full relative accuracy.
+cdef struct Sigmoid:
+    Vec p, q
+    Vec softplus  # log1p(exp(−|z|)), the part that −log p and −log q share
+
+
+cdef inline Sigmoid sigmoid(Vec z) noexcept nogil:
+    cdef Sigmoid result
+    cdef Vec e = decay(with_sign(z, -1)).value, larger = 1 / (1 + e)
+    result.p = where(z > 0, larger, e * larger)
+    result.q = where(z > 0, e * larger, larger)
+    result.softplus = log1p_unit(e)
+    return result
+
+
+cdef inline Terms log_loss_of_logit(Vec z, Sigmoid f, Vec positive, Vec negative) noexcept nogil:
+    """−positive·log p − negative·log q."""
+    cdef Vec wrong_side = product(where(z > 0, negative, positive), vabs(z))
+    return terms(muladd(positive + negative, f.softplus, wrong_side),
+                 negative * f.p - positive * f.q, (positive + negative) * (f.p * f.q))
+
+
+cdef inline Terms on_unit_target(Sample s, Terms t) noexcept nogil:
+    t.bad_target = ~((s.y >= 0) & (s.complement >= 0))
+    return t
+
+
+cdef inline Terms logistic(Sample s, const double* option) noexcept nogil:
+    cdef double pos_weight = option[0], smoothing = option[1]
+    cdef Vec positive = muladd(s.y, pos_weight * (1 - smoothing), pos_weight * smoothing / 2)
+    cdef Vec negative = muladd(s.complement, 1 - smoothing, smoothing / 2)
+    return on_unit_target(s, log_loss_of_logit(s.z, sigmoid(s.z), positive, negative))
+
+
+cdef inline Terms sigmoid_focal(Sample s, const double* option) noexcept nogil:
+    """α·m^γ·ℓ for the missed mass m = 1 − p_t. With ρ = m′/m, m″/m = ρ·(q − p)."""
+    cdef double gamma = option[0], alpha_positive = option[1], alpha_negative = option[2]
+    cdef Sigmoid f = sigmoid(s.z)
+    cdef Terms plain = log_loss_of_logit(s.z, f, s.y, s.complement)
+    cdef Vec missed = muladd(s.y, f.q, s.complement * f.p)
+    cdef Vec focus = muladd(s.y, alpha_positive, s.complement * alpha_negative) * power(missed, gamma)
+    cdef Vec rho = (s.complement - s.y) * (f.p * f.q) / vmax(SMALLEST_NORMAL, missed)
+    cdef Vec pull = gamma * rho * vmin(LARGEST, plain.value)
+    cdef Vec bend = pull * muladd(gamma - 1, rho, f.q - f.p) + 2 * gamma * rho * plain.grad
+    return on_unit_target(s, terms(nan_where(is_nan(s.z), product(focus, plain.value)),
+                                   focus * (pull + plain.grad), focus * (bend + plain.hess)))
+
+
+cdef inline Terms sigmoid_mse(Sample s, const double* option) noexcept nogil:
+    cdef Sigmoid f = sigmoid(s.z)
+    cdef Vec error = s.complement * f.p - s.y * f.q, slope = f.p * f.q
+    return on_unit_target(s, terms(error * error, 2 * slope * error,
+                                   2 * slope * muladd(error, f.q - f.p, slope)))
+
+
+cdef inline Terms hinge(Sample s, const double* option) noexcept nogil:
+    cdef bint squared = option[0] != 0
+    cdef Mask positive = s.complement == 0
+    cdef Vec against = where(positive, -1, 1)
+    cdef Vec margin = vmax(0, muladd(against, s.z, 1))
+    cdef Terms t
+    if squared:
+        t = terms(margin * margin, 2 * against * margin, only(margin > 0, 2))
+    else:
+        t = terms(margin, only(margin > 0, against), 0)
+    t.bad_target = ~(positive | (s.y == 0) | (s.y == -1))
+    return t
+
+
+cdef inline Terms outcome_loss(Vec p, Mask happened, Vec weight, Vec eps) noexcept nogil:
+    """−weight·log(chance), where the chance is p if the event happened and 1 − p if not."""
+    cdef Vec offset = unless(happened, 1), sign = where(happened, 1, -1)
+    cdef Vec chance = muladd(sign, p, offset)
+    cdef Mask clipped = chance < eps
+    cdef Vec log_chance = log_plus(unless(clipped, offset), where(clipped, eps, sign * p))
+    cdef Vec slope = unless(clipped, weight / chance)
+    return terms(weight * (0 - log_chance), -sign * slope, unless(clipped, slope / chance))
+
+
+cdef inline Terms on_probability(Sample s, Terms t) noexcept nogil:
+    t.value = nan_where(is_nan(s.z), t.value)
+    t.bad_prediction = (s.z < 0) | (s.z > 1)
+    return t
+
+
+cdef inline Terms binary_log_loss(Sample s, const double* option) noexcept nogil:
+    cdef double eps = option[0]
+    cdef Mask happened = s.y > 0, both = happened & (s.complement > 0)
+    cdef Terms t = outcome_loss(s.z, happened, where(happened, s.y, 1), eps), other
+    if any_lane(both):  # hard labels need one logarithm, soft ones two
+        other = outcome_loss(s.z, 0, s.complement, eps)
+        t = terms(t.value + only(both, other.value), t.grad + only(both, other.grad),
+                  t.hess + only(both, other.hess))
+    return on_unit_target(s, on_probability(s, t))
+
+
+# ---- Measures ----
+
+cdef inline Terms information(Sample s, const double* option) noexcept nogil:
+    return on_probability(s, terms(0 - log(s.z), 0, 0))
+
+
+cdef inline Terms binary_hit(Sample s, const double* option) noexcept nogil:
+    cdef double threshold = option[0]
+    cdef Mask missed = (s.z > threshold) ^ (s.complement < 0.5)
+    return terms(nan_where(is_nan(s.z), unless(missed, 1)), 0, 0)
+
+
+cdef inline Terms binary_accuracy(Sample s, const double* option) noexcept nogil:
+    cdef Terms t = on_unit_target(s, binary_hit(s, option))
+    t.bad_target = t.bad_target & (s.y != -1)
+    return t
+
+
+cdef void element_formula(const Formula* f, const Piece* p, Totals* totals) noexcept nogil:
+    if is_named(f, "mse"):
+        specialise(mse, p, totals)
+    elif is_named(f, "mae"):
+        specialise(mae, p, totals)
+    elif is_named(f, "huber"):
+        specialise(huber, p, totals)
+    elif is_named(f, "pinball"):
+        specialise(pinball, p, totals)
+    elif is_named(f, "log_cosh"):
+        specialise(log_cosh, p, totals)
+    elif is_named(f, "tweedie"):
+        specialise(tweedie, p, totals)
+    elif is_named(f, "logistic"):
+        specialise(logistic, p, totals)
+    elif is_named(f, "sigmoid_focal"):
+        specialise(sigmoid_focal, p, totals)
+    elif is_named(f, "sigmoid_mse"):
+        specialise(sigmoid_mse, p, totals)
+    elif is_named(f, "hinge"):
+        specialise(hinge, p, totals)
+    elif is_named(f, "binary_log_loss"):
+        specialise(binary_log_loss, p, totals)
+    elif is_named(f, "information"):
+        specialise(information, p, totals)
+    elif is_named(f, "binary_accuracy"):
+        specialise(binary_accuracy, p, totals)
+    else:
+        blame(totals, FORMULA, 0)

@@ -1,0 +1,44 @@
+# The kernels. The build compiles this once for each instruction set and precision.
+
+from cpython.pycapsule cimport PyCapsule_New
+from libc.math cimport INFINITY, ilogb
+from libc.stdint cimport int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
+from libc.stdlib cimport llabs
+from libc.string cimport memcmp, memcpy, memset, strlen
+
+from fusedloss._kernels.job cimport *
+from fusedloss._kernels.simd.vec cimport *
+
+include "math.pxi"
+include "staging.pxi"
+include "columns.pxi"
+
+include "element_loop.pxi"
+include "element_formulas.pxi"
+
+include "panel.pxi"
+include "row_passes.pxi"
+include "softmax.pxi"
+include "logit_formulas.pxi"
+include "probability_formulas.pxi"
+include "ranking.pxi"
+include "row_loop.pxi"
+
+
+cdef void plan_job(Job* job) noexcept nogil:
+    if job.formula.over_classes:
+        plan_rows(job)
+    else:
+        plan_elements(job)
+
+
+cdef void run_job(const Job* job, Py_ssize_t start, Py_ssize_t stop, char* scratch,
+                  const Team* team, Totals* totals) noexcept nogil:
+    if job.formula.over_classes:
+        run_rows(job, start, stop, scratch, team, totals)
+    else:
+        run_elements(job, start, stop, scratch, totals)
+
+
+cdef Kernels table = Kernels(plan=plan_job, run=run_job)
+kernels = PyCapsule_New(&table, "kernels", NULL)

@@ -1,0 +1,194 @@
+# Elementary functions on vectors. `tools/coefficients.py` fits the two polynomials.
+
+cdef extern from *:
+    """
+    static constexpr double LN2 = 0.6931471805599453, LOG2_E = 1.4426950408889634;
+    // ln 2 in two parts. The first is short, so its product with an exponent is exact.
+    static constexpr double LN2_HIGH = SINGLE ? 0.693359375 : 0.6931471803691238;
+    static constexpr double LN2_LOW = SINGLE ? -2.1219444005469057e-4 : 1.9082149292705877e-10;
+    static constexpr double FIRST_WHOLE = 1ull << MANTISSA_BITS;  // from here up, no fractions
+    static constexpr double SERIES_RANGE = 0.3466;  // just over half of ln 2
+    """
+    const double LN2, LOG2_E, LN2_HIGH, LN2_LOW, FIRST_WHOLE, SERIES_RANGE
+
+
+cdef inline Vec vabs(Vec x) noexcept nogil:
+    return from_bits(bits(x) & ~bits(-0.0))
+
+
+cdef inline Vec with_sign(Vec magnitude, Vec sign) noexcept nogil:
+    return from_bits(bits(magnitude) | (bits(sign) & bits(-0.0)))
+
+
+cdef inline Vec only(Mask mask, Vec x) noexcept nogil:
+    return from_bits(bits(x) & mask)
+
+
+cdef inline Vec unless(Mask mask, Vec x) noexcept nogil:
+    return from_bits(bits(x) & ~mask)
+
+
+cdef inline Vec nan_where(Mask mask, Vec x) noexcept nogil:
+    return from_bits(bits(x) | mask)
+
+
+cdef inline Mask is_nan(Vec x) noexcept nogil:
+    return x != x
+
+
+cdef inline Vec clamp(Vec x, Vec low, Vec high) noexcept nogil:
+    return vmin(high, vmax(low, x))
+
+
+cdef inline Vec product(Vec weight, Vec x) noexcept nogil:
+    """weight·x, with 0·inf = 0."""
+    return unless(weight == 0, weight * x)
+
+
+cdef inline Vec nearest_whole(Vec x) noexcept nogil:
+    return (x + 1.5 * FIRST_WHOLE) - 1.5 * FIRST_WHOLE
+
+
+cdef inline Vec exp_series(Vec r) noexcept nogil:
+    """(expm1(r) − r) / r², for |r| ≤ SERIES_RANGE. It leaves expm1 within 0.11 eps."""
+    cdef Vec square = r * r, even, odd
+    if SINGLE:
+        even = muladd(muladd(0.0013882496, square, 0.0416672), square, 0.49999997)
+        odd = muladd(0.008366539, square, 0.16666543)
+    else:
+        even = muladd(2.762608556230241e-07, square, 2.4801505153522445e-05)
+        odd = muladd(2.5054271492902816e-08, square, 2.7557406102153944e-06)
+        even = muladd(even, square, 0.0013888888931666912)
+        odd = muladd(odd, square, 0.00019841269720481848)
+        even = muladd(even, square, 0.041666666666576424)
+        odd = muladd(odd, square, 0.008333333333388931)
+        even = muladd(even, square, 0.5000000000000006)
+        odd = muladd(odd, square, 0.1666666666666659)
+    return muladd(odd, r, even)
+
+
+cdef inline Vec reduced_expm1(Vec x, Vec n) noexcept nogil:
+    """expm1(x − n·ln 2), for the nearest whole n."""
+    cdef Vec r = muladd(n, -LN2_LOW, muladd(n, -LN2_HIGH, x))
+    return muladd(r * r, exp_series(r), r)
+
+
+cdef struct Exponential:
+    Vec value
+    Vec minus_one
+
+
+cdef inline Exponential decay(Vec x) noexcept nogil:
+    """exp(x) and expm1(x) for x ≤ 0. Below the smallest normal number, exp is 0."""
+    cdef Exponential result
+    cdef double rounder = 1.5 * FIRST_WHOLE + EXPONENT_BIAS
+    cdef Vec bounded = vmax(-EXPONENT_BIAS * LN2, x)
+    cdef Vec biased = muladd(bounded, LOG2_E, rounder)  # its low bits are an exponent field
+    cdef Vec scale = from_bits(bits(biased) << MANTISSA_BITS)
+    cdef Vec excess = reduced_expm1(bounded, biased - rounder)
+    result.value = muladd(scale, excess, scale)
+    result.minus_one = muladd(scale, excess, scale - 1)
+    return result
+
+
+cdef inline Vec exp_scaled(Vec x, Vec whole) noexcept nogil:
+    """exp(x)·2^whole, for any x."""
+    cdef Vec bounded = clamp(x, -2000, 2000)
+    cdef Vec n = nearest_whole(bounded * LOG2_E)
+    # Half the scale and twice the rest reach the largest finite number.
+    cdef Vec field = clamp(n + (whole + (EXPONENT_BIAS - 1)), 0, 2 * EXPONENT_BIAS + 1)
+    cdef Vec half_scale = from_bits(bits(field + FIRST_WHOLE) << MANTISSA_BITS)
+    return half_scale * muladd(reduced_expm1(bounded, n), 2, 2)
+
+
+cdef inline Vec log_quotient(Vec s) noexcept nogil:
+    """log((1 + s) / (1 − s)) = 2·atanh(s), for |s| ≤ 1/3."""
+    # The offset is too small to matter, and keeps the powers of s from being subnormal.
+    cdef Vec square = muladd(s, s, 1e-12 if SINGLE else 1e-30)
+    cdef Vec fourth = square * square, even, odd
+    if SINGLE:
+        even = muladd(0.27999127, fourth, 0.6666641)
+        odd = muladd(0.28024518, fourth, 0.400217)
+    else:
+        even = muladd(muladd(0.17748840334944455, fourth, 0.1358724534496707), fourth, 0.18182820731448857)
+        odd = muladd(muladd(0.0989831171635238, fourth, 0.15364192148052822), fourth, 0.22222192654634387)
+        even = muladd(muladd(even, fourth, 0.28571429063192894), fourth, 0.6666666666667788)
+        odd = muladd(odd, fourth, 0.39999999995997443)
+    return s * muladd(square, muladd(odd, square, even), 2)
+
+
+cdef inline Vec log1p_unit(Vec x) noexcept nogil:
+    """log(1 + x), for x in [0, 1]."""
+    return log_quotient(x / (2 + x))
+
+
+# mantissa·2^exponent, with the mantissa in [√½, √2).
+cdef struct Split:
+    Vec mantissa, exponent, scale
+
+
+cdef inline Split split_normal(Vec x) noexcept nogil:
+    cdef Split result
+    cdef Bits field = (bits(x) + (bits(1) - bits(0.7071067811865476))) >> MANTISSA_BITS
+    result.scale = from_bits(field << MANTISSA_BITS)
+    result.mantissa = from_bits(bits(x) - bits(result.scale) + bits(1))
+    result.exponent = from_bits(field | bits(FIRST_WHOLE)) - (FIRST_WHOLE + EXPONENT_BIAS)
+    return result
+
+
+cdef inline Split split(Vec x) noexcept nogil:
+    cdef Mask subnormal = x < SMALLEST_NORMAL
+    cdef Split result = split_normal(where(subnormal, x * FIRST_WHOLE, x))
+    result.exponent = result.exponent - only(subnormal, MANTISSA_BITS)
+    return result
+
+
+cdef inline Vec log1p(Vec x) noexcept nogil:
+    """log(1 + x), for x in [0, 1e30]."""
+    cdef Split u = split_normal(1 + x)
+    return muladd(u.exponent, LN2, log_quotient((x + (1 - u.scale)) / (x + (1 + u.scale))))
+
+
+cdef inline Vec log_plus(Vec offset, Vec x) noexcept nogil:
+    """log(offset + x), for an offset of 0 or 1 and a finite sum. NaN is not carried."""
+    cdef Split u = split(offset + x)
+    cdef Vec excess = where(u.exponent == 0, x + (offset - 1), u.mantissa - 1)
+    cdef Vec result = muladd(u.exponent, LN2, log_quotient(excess / (2 + excess)))
+    return where(offset + x == 0, -INFINITY, result)
+
+
+cdef inline Vec log(Vec x) noexcept nogil:
+    """For finite x ≥ 0. NaN is not carried."""
+    cdef Split u = split(x)
+    cdef Vec result = muladd(u.exponent, LN2, log_quotient((u.mantissa - 1) / (u.mantissa + 1)))
+    return where(x == 0, -INFINITY, result)
+
+
+cdef inline Vec log_ratio(Vec x, Vec y) noexcept nogil:
+    """log(x / y), for x in (0, 1] and y in [0, 1]. It keeps its digits where they are close."""
+    cdef Split u = split(x), v = split(y)
+    cdef Mask close = 3 * vabs(x - y) < x + y
+    cdef Vec a = where(close, x, u.mantissa), b = where(close, y, v.mantissa)
+    cdef Vec doublings = unless(close, u.exponent - v.exponent)
+    return where(y == 0, INFINITY, muladd(doublings, LN2, log_quotient((a - b) / (a + b))))
+
+
+cdef inline Vec power(Vec x, double exponent) noexcept nogil:
+    """x^exponent, for x ≥ 0 and exponent ≥ 0."""
+    cdef Vec result = 1
+    cdef int _
+    if exponent == 2:
+        return x * x
+    if exponent <= 5 and exponent == <int>exponent:
+        for _ in range(<int>exponent):
+            result = result * x
+        return result
+    # exp(γ·log x) would magnify the logarithm's rounding. With x = m·2ⁿ, the 12 leading bits of γ
+    # give an exact product with n, whose whole part goes straight to the result's exponent.
+    cdef double spread = exponent * (2.0 ** 41 + 1)
+    cdef double leading = spread - (spread - exponent)
+    cdef Split u = split(x)
+    cdef Vec whole = nearest_whole(leading * u.exponent)
+    cdef Vec fraction = muladd(exponent - leading, u.exponent, leading * u.exponent - whole)
+    cdef Vec log_mantissa = log_quotient((u.mantissa - 1) / (u.mantissa + 1))
+    return unless(x == 0, exp_scaled(muladd(exponent, log_mantissa, fraction * LN2), whole))

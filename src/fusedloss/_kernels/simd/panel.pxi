@@ -1,0 +1,230 @@
+# A panel is the rows that a formula works on together. It is a few lines, in one of two shapes:
+#
+#   along:   a line is one row, and a vector holds neighbouring classes. For wide rows.
+#   across:  a line is LANES rows, and a vector holds one class of each. For narrow rows, and for
+#            a class axis that is not the nearest in memory.
+#
+# In both, what is known of each row lives in the lanes of `Row`s, so that per-row arithmetic is
+# vector arithmetic too. Long rows are cut into chunks, and one chunk of the panel is a tile.
+
+cdef enum:
+    MAX_LINES = 16
+    MAX_SUMS = 4
+    MAX_SPANS = 128  # parts of a long row that threads can share
+    PANEL_BYTES = 16384  # aim, so that later passes find the panel in the first-level cache
+    CHUNK = 32768  # values in a tile of long rows
+
+# p = exp((z − top)/T) / (1 + rest). Keeping the largest term out of `rest` keeps the tails.
+cdef struct Softmax:
+    Vec top, rest
+    Vec inverse, log_sum  # of 1 + rest; NaN if the row has no softmax
+
+cdef struct Row:
+    Vec label, label_weight
+    Vec picked  # the prediction at the label
+    Softmax model, teacher
+    Vec ties  # classes that share the model's top
+    Vec loss
+    Vec share  # of the mean's denominator
+    Vec weight  # 0 for a row that does not count
+    Vec gain  # a factor of both derivatives
+    Vec kept[4]  # whatever a formula carries between its passes
+
+cdef struct Sums:
+    Vec of[MAX_SUMS]
+
+cdef enum Buffer:
+    EXPS, PREDICTIONS, TARGETS, TEACHER_EXPS, HESSIANS, BUFFERS
+
+cdef struct Line:
+    Py_ssize_t sample, next_sample
+    const real* z
+    const real* target
+    real* grad
+    real* hess
+
+cdef struct Panel:
+    const Job* job
+    const Team* team
+    Totals* totals
+    Py_ssize_t start, count  # the batch of samples that the lines come from
+    int lines, groups  # groups of LANES rows
+    Line line[MAX_LINES]
+    Row* rows
+    Sums* sums
+    Sums* stack  # partial results of long rows
+    real* buffer[<int>BUFFERS]
+    Py_ssize_t first, width  # the tile's classes
+    bint normalised
+
+
+cdef inline bint has_rows(const Job* job) noexcept nogil:
+    """Whether the target has a value for each class."""
+    return job.target_kind == DISTRIBUTIONS or job.target_kind == SCORES
+
+
+cdef inline bint is_strewn(const Operand* x) noexcept nogil:
+    return 0 < llabs(x.strides[0]) < llabs(x.class_stride)
+
+
+cdef inline bint has_plain_rows(const Operand* x) noexcept nogil:
+    return holds(x, sizeof(real)) and x.class_stride == sizeof(real)
+
+
+cdef inline int groups_of(const Plan* plan, int lines) noexcept nogil:
+    return lines if plan.across else (lines + LANES - 1) // LANES
+
+
+cdef inline int stack_depth(const Plan* plan) noexcept nogil:
+    return 0 if plan.chunks == 1 else 2 + ilogb(plan.chunks)
+
+
+cdef inline bint needs(const Job* job, int buffer) noexcept nogil:
+    return job.plan.buffers >> buffer & 1
+
+
+cdef void plan_rows(Job* job) noexcept nogil:
+    cdef Plan* plan = &job.plan
+    cdef Py_ssize_t classes = job.classes, lines, widest
+    cdef bint strewn = is_strewn(&job.prediction) and job.prediction.shape[0] >= LANES // 2
+    plan.across = classes < max(2 * LANES, 36) or strewn
+    lines = PANEL_BYTES // (classes * <int>(sizeof(Vec) if plan.across else sizeof(real)))
+    if strewn:
+        lines = max(lines, <int>(512 // sizeof(Vec)))  # memory delivers short runs slowly
+    lines = min(lines, (job.samples + LANES - 1) // LANES if plan.across else job.samples)
+    plan.window = max(1, min(lines, MAX_LINES))
+
+    plan.chunk = max(CHUNK // (plan.window * LANES), 64) if plan.across else CHUNK
+    plan.chunks = max(1, classes // plan.chunk)
+    widest = classes - (plan.chunks - 1) * plan.chunk
+    if plan.across:
+        plan.batch = plan.window * LANES
+        plan.pitch = (plan.window | 1) * LANES  # a power of two would crowd a few cache sets
+        plan.capacity = plan.pitch * widest
+    else:
+        plan.batch = plan.window
+        plan.pitch = round_up(widest, LANES)
+        plan.capacity = plan.pitch * plan.window
+
+    cdef bint derivatives = job.grad.data != NULL, staged_target = has_rows(job)
+    cdef bint keeps_exps = plan.chunks == 1 and (derivatives or job.target_kind != LABELS)
+    cdef bint staged_z = True, staged_grad = derivatives, staged_hess = job.hess.data != NULL
+    if not plan.across:
+        staged_z = not has_plain_rows(&job.prediction)
+        staged_target = staged_target and not has_plain_rows(&job.target)
+        staged_grad = staged_grad and not has_plain_rows(&job.grad)
+        staged_hess = staged_hess and not has_plain_rows(&job.hess)
+    plan.buffers = ((keeps_exps or staged_grad) << EXPS | staged_z << PREDICTIONS
+                    | staged_target << TARGETS | staged_hess << HESSIANS
+                    | (keeps_exps and job.target_kind == SCORES) << TEACHER_EXPS)
+
+    cdef Py_ssize_t groups = groups_of(plan, plan.window)
+    cdef int buffer
+    plan.scratch_bytes = groups * (sizeof(Row) + (1 + stack_depth(plan)) * sizeof(Sums))
+    for buffer in range(BUFFERS):
+        plan.scratch_bytes += needs(job, buffer) * plan.capacity * sizeof(real)
+    plan.shared_bytes = MAX_SPANS * groups * sizeof(Sums) if plan.chunks > 1 else 0
+
+
+cdef void furnish(Panel* p, char* scratch) noexcept nogil:
+    """Divides a thread's scratch as planned."""
+    cdef const Plan* plan = &p.job.plan
+    cdef int groups = groups_of(plan, plan.window), buffer
+    p.rows = <Row*>scratch
+    p.sums = <Sums*>(p.rows + groups)
+    p.stack = p.sums + groups
+    cdef real* free = <real*>(p.stack + groups * stack_depth(plan))
+    for buffer in range(BUFFERS):
+        p.buffer[buffer] = free if needs(p.job, buffer) else NULL
+        free += needs(p.job, buffer) * plan.capacity
+    if not plan.across:
+        memset(scratch, 0, <char*>p.stack - scratch)  # spare lanes must not hold slow numbers
+
+
+cdef inline real* line_of(const Panel* p, Buffer buffer, int j) noexcept nogil:
+    if not p.buffer[<int>buffer]:
+        return NULL
+    return p.buffer[<int>buffer] + j * (LANES if p.job.plan.across else p.job.plan.pitch)
+
+
+cdef inline real* lane_of(const Panel* p, const Vec* field, size_t stride, int j) noexcept nogil:
+    """Where line j starts in a field of the first Row or Sums, each `stride` bytes long."""
+    if p.job.plan.across:
+        return <real*>(<char*>field + j * stride)
+    return <real*>(<char*>field + j // LANES * stride) + j % LANES
+
+
+cdef inline real* own_line(const Panel* p, const Operand* x, int j) noexcept nogil:
+    return <real*>locate(x, p.line[j].sample).address + p.first
+
+
+cdef void stage_tile(const Panel* p, const Operand* x, Buffer buffer, bint inward) noexcept nogil:
+    """Moves the tile between x and its buffer."""
+    cdef Py_ssize_t pitch = p.job.plan.pitch * sizeof(real)
+    cdef int j = 0, stop
+    if p.job.plan.across:
+        exchange(x, Box(p.start, p.count, p.first, p.width),
+                 Grid(<char*>line_of(p, buffer, 0), sizeof(real), pitch), sizeof(real), inward)
+        return
+    while j < p.lines:
+        stop = j + 1
+        while stop < p.lines and p.line[stop].sample == p.line[stop - 1].sample + 1:
+            stop += 1
+        exchange(x, Box(p.line[j].sample, stop - j, p.first, p.width),
+                 Grid(<char*>line_of(p, buffer, j), pitch, sizeof(real)), sizeof(real), inward)
+        j = stop
+
+
+cdef void open_tile(Panel* p, Py_ssize_t chunk, bint predictions, bint targets) noexcept nogil:
+    cdef const Job* job = p.job
+    cdef int j
+    p.first = chunk * job.plan.chunk
+    p.width = job.plan.chunk if chunk + 1 < job.plan.chunks else job.classes - p.first
+    if predictions and needs(job, PREDICTIONS):
+        stage_tile(p, &job.prediction, PREDICTIONS, True)
+    if targets and needs(job, TARGETS):
+        stage_tile(p, &job.target, TARGETS, True)
+    for j in range(p.lines):
+        p.line[j].z = p.line[j].target = (
+            line_of(p, PREDICTIONS, j) if needs(job, PREDICTIONS)
+            else own_line(p, &job.prediction, j))
+        if has_rows(job):
+            p.line[j].target = (
+                line_of(p, TARGETS, j) if needs(job, TARGETS) else own_line(p, &job.target, j))
+
+
+cdef inline bint is_staged(const Panel* p, const Operand* output) noexcept nogil:
+    return output.data != NULL and (p.job.plan.across or not has_plain_rows(output))
+
+
+cdef inline real* output_line(const Panel* p, const Operand* x, Buffer buffer,
+                              int j) noexcept nogil:
+    if is_staged(p, x):
+        return line_of(p, buffer, j)
+    return own_line(p, x, j) if x.data else NULL
+
+
+cdef void open_outputs(Panel* p) noexcept nogil:
+    cdef int j
+    for j in range(p.lines):
+        # A staged gradient takes the place of the exponentials that it is made from.
+        p.line[j].grad = output_line(p, &p.job.grad, EXPS, j)
+        p.line[j].hess = output_line(p, &p.job.hess, HESSIANS, j)
+
+
+cdef void close_outputs(const Panel* p) noexcept nogil:
+    if is_staged(p, &p.job.grad):
+        stage_tile(p, &p.job.grad, EXPS, False)
+    if is_staged(p, &p.job.hess):
+        stage_tile(p, &p.job.hess, HESSIANS, False)
+
+
+cdef inline Ahead next_tile(const Panel* p, const Operand* x, int j) noexcept nogil:
+    """The part of x that line j will want next."""
+    cdef const Plan* plan = &p.job.plan
+    cdef Py_ssize_t sample = p.line[j].sample
+    cdef Py_ssize_t step = x.class_stride * (1 if plan.across and is_strewn(x) else LANES)
+    cdef const char* address = locate(x, sample).address
+    if p.first + p.width < p.job.classes:
+        return Ahead(address + (p.first + p.width) * x.class_stride, step)
+    return Ahead(address + (p.line[j].next_sample - sample) * x.strides[0], step)

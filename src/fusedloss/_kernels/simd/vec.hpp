@@ -1,0 +1,358 @@
+// The vector type, on the vector extensions of GCC and Clang. It knows nothing of losses, and it
+// is the only file with intrinsics. The build sets REAL (float or double) and the instruction set.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <limits>
+#include <type_traits>
+#include <utility>
+
+#if defined(__SSE2__)
+#include <immintrin.h>
+#elif defined(__aarch64__)
+#include <arm_neon.h>
+#endif
+
+#define INLINE inline __attribute__((always_inline))
+#define UNROLLED(i, count) _Pragma("GCC unroll 16") for (int i = 0; i < (count); i++)
+
+// Internal linkage, so that no module can be handed another's copy with wider instructions.
+namespace {
+
+#if defined(__AVX512F__)
+constexpr int REGISTER_BYTES = 64;
+#define X86(name) _mm512_##name
+#elif defined(__AVX2__)
+constexpr int REGISTER_BYTES = 32;
+#define X86(name) _mm256_##name
+#elif defined(__SSE2__)
+constexpr int REGISTER_BYTES = 16;
+#define X86(name) _mm_##name
+#else
+constexpr int REGISTER_BYTES = 16;
+#endif
+
+using real = REAL;
+constexpr bool SINGLE = sizeof(real) == 4;
+using word = std::conditional_t<SINGLE, uint32_t, uint64_t>;
+
+// A vector spans two registers: a formula is one long chain of dependent steps, and two chains
+// side by side keep the processor's pipes full.
+constexpr int REGISTERS = 2;
+constexpr int REGISTER_LANES = REGISTER_BYTES / sizeof(real);
+constexpr int LANES = REGISTERS * REGISTER_LANES;
+
+constexpr int MANTISSA_BITS = std::numeric_limits<real>::digits - 1;
+constexpr int EXPONENT_BIAS = std::numeric_limits<real>::max_exponent - 1;
+constexpr real SMALLEST_NORMAL = std::numeric_limits<real>::min();
+constexpr real LARGEST = std::numeric_limits<real>::max();
+
+template <class T, int Bytes> struct RegisterOf {
+    typedef T type __attribute__((vector_size(Bytes)));
+};
+template <class T, int Bytes = REGISTER_BYTES> using Register = typename RegisterOf<T, Bytes>::type;
+
+template <class To, class From> INLINE To read_as(const From* source) {
+    To value;
+    std::memcpy(&value, source, sizeof value);
+    return value;
+}
+
+// ---- Arithmetic ----
+
+// Returns a Result whose register i is the expression.
+#define EACH(Result, ...)                                                              \
+    Result out;                                                                        \
+    UNROLLED(i, Result::PARTS) out.part[i] = (typename Result::Part)(__VA_ARGS__); \
+    return out
+#define OPERATOR(Result, op) \
+    friend INLINE Result operator op(Pack a, Pack b) { EACH(Result, a.part[i] op b.part[i]); }
+
+template <class T, int N> struct Pack {
+    using Part = Register<T>;
+    using Flags = Pack<word, N>;
+    static constexpr int PARTS = N;
+    Part part[N];
+
+    Pack() = default;
+    INLINE Pack(T value) { UNROLLED(i, N) part[i] = value - Part{}; }
+
+    OPERATOR(Pack, +) OPERATOR(Pack, -) OPERATOR(Pack, *) OPERATOR(Pack, /)
+    OPERATOR(Pack, &) OPERATOR(Pack, |) OPERATOR(Pack, ^)
+    OPERATOR(Flags, <) OPERATOR(Flags, <=) OPERATOR(Flags, ==)
+    OPERATOR(Flags, >) OPERATOR(Flags, >=) OPERATOR(Flags, !=)
+    friend INLINE Pack operator<<(Pack a, int bits) { EACH(Pack, a.part[i] << bits); }
+    friend INLINE Pack operator>>(Pack a, int bits) { EACH(Pack, a.part[i] >> bits); }
+    friend INLINE Pack operator-(Pack a) { EACH(Pack, -a.part[i]); }
+    friend INLINE Pack operator~(Pack a) { EACH(Pack, ~a.part[i]); }
+};
+
+using Vec = Pack<real, REGISTERS>;
+using Bits = Pack<word, REGISTERS>;
+using Mask = Bits;                                        // all ones or all zeros in each lane
+using Wide = Pack<double, REGISTERS * (SINGLE ? 2 : 1)>;  // the lanes of a Vec, as doubles
+using Doubles = Pack<double, REGISTERS>;                  // a running sum
+
+INLINE Bits bits(Vec a) { EACH(Bits, a.part[i]); }
+INLINE Vec from_bits(Bits a) { EACH(Vec, a.part[i]); }
+
+INLINE Vec where(Mask mask, Vec yes, Vec no) {
+#if defined(__AVX2__)
+    EACH(Vec, (Register<std::make_signed_t<word>>)mask.part[i] < 0 ? yes.part[i] : no.part[i]);
+#else
+    return from_bits((mask & bits(yes)) | (~mask & bits(no)));
+#endif
+}
+
+// Calls the intrinsic for the register's element type.
+#define X86_CALL(name, R, ...)                                             \
+    if constexpr (std::is_same_v<R, Register<float>>)                      \
+        return X86(name##_ps)(__VA_ARGS__);                                \
+    else                                                                   \
+        return X86(name##_pd)(__VA_ARGS__)
+
+// Both give b where either is NaN, as x86 does.
+#if defined(X86)
+template <class R> INLINE R lesser(R a, R b) { X86_CALL(min, R, a, b); }
+template <class R> INLINE R greater(R a, R b) { X86_CALL(max, R, a, b); }
+#else
+template <class R> INLINE R lesser(R a, R b) { return a < b ? a : b; }
+template <class R> INLINE R greater(R a, R b) { return a > b ? a : b; }
+#endif
+
+template <class R> INLINE R multiply_add(R a, R b, R c) {
+#if defined(__AVX2__)
+    X86_CALL(fmadd, R, a, b, c);
+#elif defined(__aarch64__)
+    if constexpr (SINGLE) return (R)vfmaq_f32((float32x4_t)c, (float32x4_t)a, (float32x4_t)b);
+    else return (R)vfmaq_f64((float64x2_t)c, (float64x2_t)a, (float64x2_t)b);
+#else
+    return a * b + c;
+#endif
+}
+
+INLINE Vec vmin(Vec a, Vec b) { EACH(Vec, lesser(a.part[i], b.part[i])); }
+INLINE Vec vmax(Vec a, Vec b) { EACH(Vec, greater(a.part[i], b.part[i])); }
+INLINE Vec muladd(Vec a, Vec b, Vec c) { EACH(Vec, multiply_add(a.part[i], b.part[i], c.part[i])); }
+
+// ---- Across lanes ----
+
+template <class R> struct Halves {
+    using Half = Register<std::decay_t<decltype(R{}[0])>, sizeof(R) / 2>;
+    static constexpr int COUNT = sizeof(Half) / sizeof(R{}[0]);
+    using Lanes = std::make_index_sequence<COUNT>;
+
+    template <int From, size_t... I> static INLINE Half take(R a, std::index_sequence<I...>) {
+        return Half{a[From + I]...};
+    }
+    static INLINE Half low(R a) { return take<0>(a, Lanes{}); }
+    static INLINE Half high(R a) { return take<COUNT>(a, Lanes{}); }
+    static INLINE R join(Half low, Half high) {
+#if defined(__AVX512F__)
+        if constexpr (sizeof(R) == 64)
+            return (R)_mm512_insertf64x4(_mm512_castpd256_pd512((__m256d)low), (__m256d)high, 1);
+        else
+#endif
+#if defined(__AVX2__)
+        if constexpr (sizeof(R) == 32) return (R)_mm256_set_m128((__m128)high, (__m128)low);
+        else
+#endif
+        return (R)Register<uint64_t, 16>{(uint64_t)low, (uint64_t)high};
+    }
+};
+
+// Lane i of the result is lane Index::of(i) of a, then b.
+template <class Index, class R, size_t... I> INLINE R shuffle(R a, R b, std::index_sequence<I...>) {
+#if defined(__clang__)
+    return __builtin_shufflevector(a, b, Index::of(I)...);
+#else
+    return __builtin_shuffle(a, b, decltype(a < b){Index::of(I)...});
+#endif
+}
+template <class Index, class R> INLINE R shuffle(R a, R b) {
+    return shuffle<Index>(a, b, std::make_index_sequence<sizeof a / sizeof a[0]>{});
+}
+
+template <int Distance> struct Partner {
+    static constexpr int of(int lane) { return lane ^ Distance; }
+};
+
+// Combines all lanes pairwise.
+template <int Distance, class R, class Combine> INLINE auto combine_lanes(R a, Combine combine) {
+    if constexpr (Distance == 0) return a[0];
+    else return combine_lanes<Distance / 2>(combine(a, shuffle<Partner<Distance>>(a, a)), combine);
+}
+template <class T, class Combine> INLINE T combine_lanes(Pack<T, REGISTERS> a, Combine combine) {
+    UNROLLED(i, REGISTERS - 1) a.part[0] = combine(a.part[0], a.part[i + 1]);
+    return combine_lanes<REGISTER_BYTES / sizeof(T) / 2>(a.part[0], combine);
+}
+
+template <class T> INLINE T sum_of_lanes(Pack<T, REGISTERS> v) {
+    return combine_lanes(v, [](auto a, auto b) { return a + b; });
+}
+INLINE real max_of_lanes(Vec v) {
+    return combine_lanes(v, [](auto a, auto b) { return greater(a, b); });
+}
+
+INLINE bool any_lane(Mask mask) {
+    UNROLLED(i, REGISTERS - 1) mask.part[0] |= mask.part[i + 1];
+#if defined(__AVX512F__)
+    return _mm512_test_epi32_mask((__m512i)mask.part[0], (__m512i)mask.part[0]);
+#elif defined(X86)
+    return X86(movemask_ps)((Register<float>)mask.part[0]);
+#else
+    auto words = (Register<uint64_t>)mask.part[0];
+    return words[0] | words[1];
+#endif
+}
+
+// ---- Memory and conversions ----
+
+template <class P, class T> INLINE P load_pack(const T* source) {
+    EACH(P, read_as<typename P::Part>(source + i * (REGISTER_BYTES / sizeof(T))));
+}
+INLINE Vec load(const real* source) { return load_pack<Vec>(source); }
+INLINE Wide load_wide(const double* source) { return load_pack<Wide>(source); }
+INLINE void store(real* destination, Vec v) {
+    UNROLLED(i, REGISTERS) std::memcpy(destination + i * REGISTER_LANES, &v.part[i], REGISTER_BYTES);
+}
+
+INLINE Vec lane_numbers() {
+    real numbers[LANES];
+    _Pragma("GCC unroll 64") for (int i = 0; i < LANES; i++) numbers[i] = i;
+    return load(numbers);
+}
+
+template <class R> INLINE Register<double> to_doubles(R a, bool high) {
+    if constexpr (!SINGLE) return a;
+    else {
+        auto half = high ? Halves<R>::high(a) : Halves<R>::low(a);
+#if defined(__AVX2__)
+        return X86(cvtps_pd)(half);
+#elif defined(X86)
+        (void)half;
+        return _mm_cvtps_pd(high ? _mm_movehl_ps(a, a) : a);
+#else
+        return __builtin_convertvector(half, Register<double>);
+#endif
+    }
+}
+
+template <class R> INLINE R from_doubles(const Register<double>* a) {
+    if constexpr (!SINGLE) return a[0];
+    else {
+        using Half = typename Halves<R>::Half;
+        return Halves<R>::join(__builtin_convertvector(a[0], Half), __builtin_convertvector(a[1], Half));
+    }
+}
+
+INLINE Wide widen(Vec a) { EACH(Wide, to_doubles(a.part[SINGLE ? i / 2 : i], i % 2)); }
+INLINE Vec narrow(Wide a) { EACH(Vec, from_doubles<Vec::Part>(a.part + (SINGLE ? 2 * i : i))); }
+
+// Adds a's lanes to a running sum, in double precision.
+INLINE Doubles add_exactly(Doubles sum, Vec a) {
+    Wide wide = widen(a);
+    EACH(Doubles, sum.part[i] + (SINGLE ? wide.part[i] + wide.part[Wide::PARTS - 1 - i] : wide.part[i]));
+}
+
+// Converts IEEE binary16 values.
+template <class T> INLINE void from_halves(const char* source, ptrdiff_t count, T* destination) {
+    ptrdiff_t i = 0;
+#if defined(__AVX2__)
+    if constexpr (sizeof(T) == 4)
+        for (; i + REGISTER_BYTES / 4 <= count; i += REGISTER_BYTES / 4)
+            X86(storeu_ps)(destination + i,
+                           X86(cvtph_ps)(read_as<Register<long long, REGISTER_BYTES / 2>>(source + 2 * i)));
+#endif
+    for (; i < count; i++) {
+        uint32_t half = read_as<uint16_t>(source + 2 * i);
+        uint32_t moved = (half & 0x8000) << 16 | (half & 0x7fff) << 13;
+        moved |= (half & 0x7c00) == 0x7c00 ? 0x7f800000 : 0;  // infinity and NaN
+        destination[i] = read_as<float>(&moved) * 0x1p112f;   // the exponents' biases differ by 112
+    }
+}
+
+// ---- Transposition ----
+// A register is a row of 16-byte pieces. Pieces move by loads and stores, and only the values
+// within a piece need shuffles.
+
+constexpr int PIECE_LANES = 16 / sizeof(real);
+
+template <int High> struct Zip {
+    static constexpr int of(int lane) {
+        int within = lane % PIECE_LANES;
+        return lane - within + High * PIECE_LANES / 2 + within / 2 + within % 2 * REGISTER_LANES;
+    }
+};
+
+INLINE void transpose_pieces(Vec::Part (&square)[PIECE_LANES]) {
+    UNROLLED(round, PIECE_LANES / 2) {
+        Vec::Part zipped[PIECE_LANES];
+        UNROLLED(i, PIECE_LANES / 2) {
+            zipped[2 * i] = shuffle<Zip<0>>(square[i], square[i + PIECE_LANES / 2]);
+            zipped[2 * i + 1] = shuffle<Zip<1>>(square[i], square[i + PIECE_LANES / 2]);
+        }
+        UNROLLED(i, PIECE_LANES) square[i] = zipped[i];
+    }
+}
+
+// Each piece holds the first Columns values at its address. Nothing past them is touched.
+template <int Columns, int Bytes>
+INLINE Register<real, Bytes> load_pieces(const char* source, ptrdiff_t stride) {
+    using R = Register<real, Bytes>;
+    constexpr int USED = Columns * sizeof(real);
+    if constexpr (Bytes > 16)
+        return Halves<R>::join(load_pieces<Columns, Bytes / 2>(source, stride),
+                               load_pieces<Columns, Bytes / 2>(source + Bytes / 32 * stride, stride));
+    else if constexpr (USED == 16) return read_as<R>(source);
+    else if constexpr (USED == 4) return R{read_as<real>(source)};
+    else {
+        R piece = (R)Register<double, 16>{read_as<double>(source)};
+        if constexpr (USED == 12) piece[2] = read_as<real>(source + 8);
+        return piece;
+    }
+}
+
+template <int Columns, class R> INLINE void store_pieces(char* destination, ptrdiff_t stride, R a) {
+    constexpr int USED = Columns * sizeof(real);
+    if constexpr (sizeof(R) > 16) {
+        store_pieces<Columns>(destination, stride, Halves<R>::low(a));
+        store_pieces<Columns>(destination + sizeof(R) / 32 * stride, stride, Halves<R>::high(a));
+    } else if constexpr (USED == 16) std::memcpy(destination, &a, 16);
+    else {
+        double pair = ((Register<double, 16>)a)[0];
+        real odd = a[Columns - 1];
+        if constexpr (USED >= 8) std::memcpy(destination, &pair, 8);
+        if constexpr (USED != 8) std::memcpy(destination + USED - 4, &odd, 4);
+    }
+}
+
+// Between REGISTER_LANES rows of `count` values and `count` columns of REGISTER_LANES values.
+// Strides are in bytes.
+template <bool ToColumns, int Columns = PIECE_LANES>
+INLINE void transpose(char* rows, ptrdiff_t row_stride, char* columns, ptrdiff_t column_stride,
+                      ptrdiff_t count) {
+    for (; count >= Columns; count -= Columns) {
+        Vec::Part square[PIECE_LANES] = {};
+        if constexpr (ToColumns) {
+            UNROLLED(i, PIECE_LANES) square[i] =
+                load_pieces<Columns, REGISTER_BYTES>(rows + i * row_stride, PIECE_LANES * row_stride);
+            transpose_pieces(square);
+            UNROLLED(i, Columns) std::memcpy(columns + i * column_stride, &square[i], REGISTER_BYTES);
+        } else {
+            UNROLLED(i, Columns) square[i] = read_as<Vec::Part>(columns + i * column_stride);
+            transpose_pieces(square);
+            UNROLLED(i, PIECE_LANES)
+                store_pieces<Columns>(rows + i * row_stride, PIECE_LANES * row_stride, square[i]);
+        }
+        if constexpr (Columns < PIECE_LANES) return;
+        rows += Columns * sizeof(real);
+        columns += Columns * column_stride;
+    }
+    if constexpr (Columns > 1)
+        transpose<ToColumns, Columns - 1>(rows, row_stride, columns, column_stride, count);
+}
+
+}  // namespace

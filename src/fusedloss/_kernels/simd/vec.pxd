@@ -1,0 +1,41 @@
+# Cython's view of vec.hpp.
+#
+# The vector types are declared as the scalars that they act like, so formulas are plain
+# arithmetic, and a number stands for itself in every lane. C++ checks the true types.
+
+cdef extern from "vec.hpp" nogil:
+    ctypedef double real
+    ctypedef size_t word  # an unsigned integer as wide as a real
+    ctypedef double Vec
+    ctypedef double Wide
+    ctypedef double Doubles
+    ctypedef size_t Bits
+    ctypedef bint Mask
+
+    const bint SINGLE
+    const int LANES, REGISTER_LANES, MANTISSA_BITS, EXPONENT_BIAS
+    const real SMALLEST_NORMAL, LARGEST
+
+    Bits bits(Vec)
+    Vec from_bits(Bits)
+    Vec where(Mask, Vec, Vec)
+    Vec vmin(Vec, Vec)  # the second, where either is NaN
+    Vec vmax(Vec, Vec)
+    Vec muladd(Vec, Vec, Vec)
+
+    Vec lane_numbers()
+    double sum_of_lanes(Vec)
+    real max_of_lanes(Vec)
+    bint any_lane(Mask)
+
+    Vec load(const real*)
+    Wide load_wide(const double*)
+    void store(real*, Vec)
+    void prefetch "__builtin_prefetch"(const void*)
+    Wide widen(Vec)
+    Vec narrow(Wide)
+    Doubles add_exactly(Doubles, Vec)
+    void from_halves(const char*, Py_ssize_t, void*)
+
+    void rows_to_columns "transpose<true>"(char*, Py_ssize_t, char*, Py_ssize_t, Py_ssize_t)
+    void columns_to_rows "transpose<false>"(char*, Py_ssize_t, char*, Py_ssize_t, Py_ssize_t)

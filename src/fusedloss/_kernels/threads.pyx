@@ -1,0 +1,80 @@
+"""The only module that knows of OpenMP. Without it, everything runs on the calling thread."""
+
+from cython.parallel cimport parallel, prange, threadid
+
+cdef extern from * nogil:
+    """
+    #ifdef _OPENMP
+    #include <omp.h>
+    #include <pthread.h>
+    #define HAS_OPENMP 1
+    static void team_barrier() { _Pragma("omp barrier") }
+    // A forked child would wait for ever on libgomp's workers, so they are dismissed first.
+    // LLVM's runtime looks after forks itself.
+    static void survive_forks() {
+    #ifndef KMP_VERSION_MAJOR
+        pthread_atfork([] { omp_pause_resource_all(omp_pause_soft); }, nullptr, nullptr);
+    #endif
+    }
+    #else
+    #define HAS_OPENMP 0
+    static void team_barrier() {}
+    static void survive_forks() {}
+    static int omp_get_max_threads() { return 1; }
+    static int omp_get_num_threads() { return 1; }
+    static int omp_get_num_procs() { return 1; }
+    #endif
+    """
+    const bint HAS_OPENMP
+    void team_barrier()
+    void survive_forks()
+    int omp_get_max_threads()
+    int omp_get_num_threads()
+    int omp_get_num_procs()
+
+OPENMP = HAS_OPENMP
+survive_forks()
+
+cdef int quota = 1 << 30
+cdef int chosen = 0
+cdef int allowed_when_chosen = 0
+
+
+def set_quota(int cpus):
+    global quota
+    quota = cpus
+
+
+def choose(int threads):
+    """Sets the library's own count. OpenMP's, which other libraries may share, stays as it is."""
+    global chosen, allowed_when_chosen
+    chosen, allowed_when_chosen = threads, omp_get_max_threads()
+
+
+def limit():
+    return thread_limit()
+
+
+cdef int thread_limit() noexcept nogil:
+    cdef int allowed = omp_get_max_threads()  # follows OMP_NUM_THREADS and threadpoolctl
+    if not (chosen and HAS_OPENMP):
+        return min(allowed, quota, omp_get_num_procs())
+    return min(chosen, allowed) if allowed < allowed_when_chosen else chosen
+
+
+cdef void parallel_for(Task run, void* context, Py_ssize_t tasks, int threads,
+                       Py_ssize_t grain) noexcept nogil:
+    """Runs each task once. A free thread takes the next `grain` of them."""
+    cdef Py_ssize_t task
+    for task in prange(tasks, num_threads=threads, schedule="dynamic", chunksize=grain):
+        run(context, task, threadid())
+
+
+cdef void parallel_team(Member run, void* context, int threads) noexcept nogil:
+    """Runs once on each thread of a team, which may be smaller than asked for."""
+    with parallel(num_threads=threads):
+        run(context, threadid(), omp_get_num_threads())
+
+
+cdef void barrier() noexcept nogil:
+    team_barrier()

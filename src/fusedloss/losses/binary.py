@@ -1,0 +1,130 @@
+"""Losses for yes-or-no targets y, with z a logit and p = σ(z)."""
+
+from .._errors import finite, flag, number
+from .._kernels import Kernel
+from .base import ElementwiseLoss
+from .one_line import one_line
+
+UNIT_TARGET = (
+    "a binary target must lie in [0, 1]; map labels of ±1 with (y + 1) / 2, and give padding a"
+    " sample_weight of 0"
+)
+
+
+class Logistic(ElementwiseLoss):
+    """Binary cross-entropy on logits: −pos_weight·y·log p − (1 − y)·log(1 − p).
+
+    The target lies in [0, 1], and has the prediction's shape or is a scalar. `label_smoothing` ε
+    replaces y by y·(1 − ε) + ε/2. `pos_weight` does not enter the mean's denominator.
+
+    >>> import fusedloss as fl
+    >>> print(f"{fl.logistic([0.0], [1]):.4f} {fl.logistic([50.0], [1]):.4g}")
+    0.6931 1.929e-22
+    """
+
+    name = "logistic"
+    takes = "logits"
+    pos_weight: float = 1.0
+    label_smoothing: float = 0.0
+
+    def _build(self) -> Kernel:
+        return self._elementwise(
+            self._keep("pos_weight", finite("pos_weight", self.pos_weight)),
+            self._keep("label_smoothing", number("label_smoothing", self.label_smoothing, 0, 1)),
+            target_values=UNIT_TARGET,
+        )
+
+
+class SigmoidFocal(ElementwiseLoss):
+    """The focal loss on logits: α_t·(1 − p_t)^gamma times the logistic loss.
+
+    Here p_t = y·p + (1 − y)(1 − p), and α_t = y·alpha + (1 − y)(1 − alpha), or 1 with no alpha.
+    The target lies in [0, 1], and has the prediction's shape or is a scalar.
+
+    >>> import fusedloss as fl
+    >>> round(fl.sigmoid_focal([0.0], [1], gamma=2.0), 4)  # ¼·log 2
+    0.1733
+    """
+
+    name = "sigmoid_focal"
+    takes = "logits"
+    gamma: float = 2.0
+    alpha: float | None = None
+
+    def _build(self) -> Kernel:
+        positive = negative = 1.0
+        if self.alpha is not None:
+            positive = self._keep("alpha", number("alpha", self.alpha, 0, 1))
+            negative = 1 - positive
+        gamma = self._keep("gamma", finite("gamma", self.gamma))
+        return self._elementwise(gamma, positive, negative, target_values=UNIT_TARGET)
+
+
+class SigmoidMSE(ElementwiseLoss):
+    """Squared error through a sigmoid, (p − y)².
+
+    The target lies in [0, 1], and has the prediction's shape or is a scalar.
+
+    >>> import fusedloss as fl
+    >>> fl.sigmoid_mse([0.0], [1])
+    0.25
+    """
+
+    name = "sigmoid_mse"
+    takes = "logits"
+
+    def _build(self) -> Kernel:
+        return self._elementwise(target_values=UNIT_TARGET)
+
+
+class Hinge(ElementwiseLoss):
+    """The hinge loss max(0, 1 − s·z), or its square. Both derivatives are 0 at the kink.
+
+    The sign s is +1 for label 1, and −1 for label 0 or −1. The target has the prediction's shape,
+    or is a scalar.
+
+    >>> import fusedloss as fl
+    >>> fl.hinge([0.5, 0.5, 2.0], [1, 0, 1], reduction="none")
+    array([0.5, 1.5, 0. ])
+    """
+
+    name = "hinge"
+    takes = "margins"
+    squared: bool = False
+
+    def _build(self) -> Kernel:
+        return self._elementwise(
+            self._keep("squared", flag("squared", self.squared)),
+            target_values="a label must be 1, 0 or -1; for more classes, use multiclass_hinge",
+        )
+
+
+class BinaryLogLoss(ElementwiseLoss):
+    """Binary cross-entropy on probabilities: −y·log p − (1 − y)·log(1 − p).
+
+    The target lies in [0, 1], and has the prediction's shape or is a scalar. Nothing is clipped by
+    default, so probability 0 on the true class costs inf. `eps` raises p and 1 − p to at least eps,
+    and a clipped term has no derivatives. `eps=np.finfo(p.dtype).eps` gives scikit-learn's number.
+
+    >>> import fusedloss as fl
+    >>> round(fl.binary_log_loss([0.9, 0.2], [1, 0]), 4)
+    0.1643
+    """
+
+    name = "binary_log_loss"
+    takes = "probabilities"
+    eps: float = 0.0
+
+    def _build(self) -> Kernel:
+        return self._elementwise(
+            self._keep("eps", number("eps", self.eps, 0, 0.5)),
+            target_values=UNIT_TARGET,
+            for_logits="for logits, use logistic (the class Logistic)",
+        )
+
+
+logistic = one_line(Logistic)
+sigmoid_focal = one_line(SigmoidFocal)
+sigmoid_mse = one_line(SigmoidMSE)
+hinge = one_line(Hinge)
+binary_log_loss = one_line(BinaryLogLoss)

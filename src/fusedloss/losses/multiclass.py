@@ -1,0 +1,183 @@
+"""Losses over a class axis, with p the predicted distribution and t the target's."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from .._errors import finite, number
+from .._kernels import Kernel, Rules
+from .base import ClassLoss
+from .one_line import one_line
+
+FOR_LOGITS = "for logits, use softmax_cross_entropy (the class SoftmaxCrossEntropy)"
+
+
+def _binary(function: str, loss: str) -> str:
+    return f"with one score for each sample, use the binary loss {function} (the class {loss})"
+
+
+class SoftmaxCrossEntropy(ClassLoss):
+    """Cross-entropy on logits z: −Σₖ wₖ·qₖ·log pₖ, with p = softmax(z / temperature).
+
+    The prediction has K classes along `axis`. The target holds class indices, in the prediction's
+    shape without that axis, or distributions t, in the prediction's shape. Then w is
+    `class_weight`, and q = (1 − ε)·t + ε/K for `label_smoothing` ε. A sample labelled
+    `ignore_index` counts for nothing. Under class weights, a sample adds Σₖ wₖ·tₖ to the mean's
+    denominator.
+
+    >>> import fusedloss as fl
+    >>> print(f"{fl.softmax_cross_entropy([[45.0, 0.0, -1.0]], [0]):.4e}")
+    3.9156e-20
+    """
+
+    name = "softmax_cross_entropy"
+    takes = "logits"
+    class_weight: ArrayLike | None = None
+    label_smoothing: float = 0.0
+    ignore_index: int | None = None
+    temperature: float = 1.0
+
+    def _build(self) -> Kernel:
+        temperature = finite("temperature", self.temperature, open_low=True)
+        return self._over_classes(
+            self._keep("label_smoothing", number("label_smoothing", self.label_smoothing, 0, 1)),
+            rules=Rules(for_one_score=_binary("logistic", "Logistic")),
+            temperature=self._keep("temperature", temperature),
+            class_weight=None
+            if self.class_weight is None
+            else self._keep_per_class("class_weight"),
+            weighs_mean=True,
+        )
+
+
+class SoftmaxFocal(ClassLoss):
+    """The focal loss on logits z: −Σₖ tₖ·αₖ·(1 − pₖ)^gamma·log pₖ, with p = softmax(z).
+
+    The target holds class indices, in the prediction's shape without `axis`, or distributions, in
+    the prediction's shape. `alpha` is a number or one for each class, and does not enter the mean's
+    denominator. A sample labelled `ignore_index` counts for nothing.
+
+    >>> import fusedloss as fl
+    >>> round(fl.softmax_focal([[0.0, 0.0]], [1], gamma=2.0), 4)  # ¼·log 2
+    0.1733
+    """
+
+    name = "softmax_focal"
+    takes = "logits"
+    gamma: float = 2.0
+    alpha: float | ArrayLike | None = None
+    ignore_index: int | None = None
+
+    def _build(self) -> Kernel:
+        alpha, per_class = 1.0, None
+        if np.iterable(self.alpha) and not isinstance(self.alpha, str):
+            per_class = self._keep_per_class("alpha")
+        elif self.alpha is not None:
+            alpha = self._keep("alpha", finite("alpha", self.alpha))
+        return self._over_classes(
+            self._keep("gamma", finite("gamma", self.gamma)),
+            alpha,
+            rules=Rules(
+                class_weight="alpha", for_one_score=_binary("sigmoid_focal", "SigmoidFocal")
+            ),
+            class_weight=per_class,
+        )
+
+
+class SoftmaxKL(ClassLoss):
+    """The distillation loss KL(softmax(teacher / temperature) ‖ softmax(z / temperature)).
+
+    The target holds the teacher's logits, in the prediction's shape. The result is not multiplied
+    by temperature².
+
+    >>> import fusedloss as fl
+    >>> print(f"{fl.softmax_kl([[0.0, 1e-6]], [[0.0, 0.0]]):.3g}")
+    1.25e-13
+    """
+
+    name = "softmax_kl"
+    takes = "logits"
+    temperature: float = 1.0
+
+    def _build(self) -> Kernel:
+        temperature = finite("temperature", self.temperature, open_low=True)
+        return self._over_classes(
+            rules=Rules(for_one_score=_binary("logistic", "Logistic")),
+            targets=["scores"],
+            temperature=self._keep("temperature", temperature),
+        )
+
+
+class MulticlassHinge(ClassLoss):
+    """Crammer and Singer's hinge loss: max(0, 1 + the best rival's score − the label's score).
+
+    The target holds class indices, in the prediction's shape without `axis`. The first of tied
+    rivals takes the gradient. A sample labelled `ignore_index` counts for nothing.
+
+    >>> import fusedloss as fl
+    >>> fl.multiclass_hinge([[2.0, 1.5, -1.0]], [0])
+    0.5
+    """
+
+    name = "multiclass_hinge"
+    takes = "margins"
+    ignore_index: int | None = None
+
+    def _build(self) -> Kernel:
+        return self._over_classes(
+            rules=Rules(for_one_score=_binary("hinge", "Hinge")), targets=["labels"]
+        )
+
+
+class LogLoss(ClassLoss):
+    """Cross-entropy on probabilities: −Σₖ tₖ·log pₖ.
+
+    The target holds class indices, in the prediction's shape without `axis`, or distributions, in
+    the prediction's shape. Nothing is clipped by default, so probability 0 on the true class costs
+    inf. `eps` raises p to at least eps, and a clipped term has no derivatives.
+    `eps=np.finfo(p.dtype).eps` gives scikit-learn's number.
+
+    >>> import fusedloss as fl
+    >>> round(fl.log_loss([[0.7, 0.2, 0.1]], [0]), 4)
+    0.3567
+    """
+
+    name = "log_loss"
+    takes = "probabilities"
+    eps: float = 0.0
+    ignore_index: int | None = None
+
+    def _build(self) -> Kernel:
+        binary = _binary("binary_log_loss", "BinaryLogLoss")
+        return self._over_classes(
+            self._keep("eps", number("eps", self.eps, 0, 0.5)),
+            rules=Rules(for_logits=FOR_LOGITS, for_one_score=binary),
+        )
+
+
+class Brier(ClassLoss):
+    """The Brier score of probabilities: Σₖ (pₖ − tₖ)².
+
+    The target holds class indices, in the prediction's shape without `axis`, or distributions, in
+    the prediction's shape. A sample labelled `ignore_index` counts for nothing.
+
+    >>> import fusedloss as fl
+    >>> fl.brier([[0.75, 0.25]], [0])
+    0.125
+    """
+
+    name = "brier"
+    takes = "probabilities"
+    ignore_index: int | None = None
+
+    def _build(self) -> Kernel:
+        return self._over_classes(
+            rules=Rules(for_logits=FOR_LOGITS, for_one_score=_binary("mse", "MSE"))
+        )
+
+
+softmax_cross_entropy = one_line(SoftmaxCrossEntropy)
+softmax_focal = one_line(SoftmaxFocal)
+softmax_kl = one_line(SoftmaxKL)
+multiclass_hinge = one_line(MulticlassHinge)
+log_loss = one_line(LogLoss)
+brier = one_line(Brier)

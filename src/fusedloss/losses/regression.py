@@ -1,0 +1,128 @@
+"""Losses on real-valued predictions, with r = prediction − target."""
+
+import math
+
+from .._errors import number
+from .._kernels import Kernel
+from .base import ElementwiseLoss
+from .one_line import one_line
+
+
+class MSE(ElementwiseLoss):
+    """Squared error, r². For the form with ½, use `Huber(delta=inf)`.
+
+    The target has the prediction's shape, or is a scalar.
+
+    >>> import fusedloss as fl
+    >>> fl.mse([1.0, 2.0], [0.0, 5.0])
+    5.0
+    """
+
+    name = "mse"
+    takes = "values"
+
+    def _build(self) -> Kernel:
+        return self._elementwise()
+
+
+class MAE(ElementwiseLoss):
+    """Absolute error, |r|. The gradient at r = 0 is 0.
+
+    The target has the prediction's shape, or is a scalar.
+
+    >>> import fusedloss as fl
+    >>> fl.mae([1.0, 2.0], [0.0, 5.0])
+    2.0
+    """
+
+    name = "mae"
+    takes = "values"
+
+    def _build(self) -> Kernel:
+        return self._elementwise()
+
+
+class Huber(ElementwiseLoss):
+    """Huber's loss: ½r² for |r| ≤ delta, and delta·(|r| − ½·delta) beyond.
+
+    The target has the prediction's shape, or is a scalar. The Hessian at |r| = delta is 1.
+
+    >>> import fusedloss as fl
+    >>> fl.huber([1.0, 5.0], [0.0, 0.0], delta=2.0, reduction="none")
+    array([0.5, 8. ])
+    """
+
+    name = "huber"
+    takes = "values"
+    delta: float = 1.0
+
+    def _build(self) -> Kernel:
+        delta = self._keep("delta", number("delta", self.delta, 0, math.inf, open_low=True))
+        return self._elementwise(delta)
+
+
+class Pinball(ElementwiseLoss):
+    """The quantile loss, max(−quantile·r, (1 − quantile)·r). The gradient at r = 0 is 0.
+
+    The target has the prediction's shape, or is a scalar.
+
+    >>> import fusedloss as fl
+    >>> fl.pinball([0.0, 2.0], [1.0, 1.0], quantile=0.75, reduction="none")
+    array([0.75, 0.25])
+    """
+
+    name = "pinball"
+    takes = "values"
+    quantile: float = 0.5
+
+    def _build(self) -> Kernel:
+        return self._elementwise(self._keep("quantile", number("quantile", self.quantile, 0, 1)))
+
+
+class LogCosh(ElementwiseLoss):
+    """log cosh r: ½r² for small errors, and |r| − log 2 for large ones.
+
+    The target has the prediction's shape, or is a scalar.
+
+    >>> import fusedloss as fl
+    >>> print(f"{fl.log_cosh([1e-10], [0.0]):.3g} {fl.log_cosh([1000.0], [0.0]):.3f}")
+    5e-21 999.307
+    """
+
+    name = "log_cosh"
+    takes = "values"
+
+    def _build(self) -> Kernel:
+        return self._elementwise()
+
+
+class Tweedie(ElementwiseLoss):
+    """Half the Tweedie unit deviance of a target y ≥ 0 at the mean μ = exp(prediction).
+
+    With p = power, it is y^(2−p)/((1−p)(2−p)) − y·μ^(1−p)/(1−p) + μ^(2−p)/(2−p). Its limit at
+    power 1 is the Poisson loss, and at power 2 the gamma loss, which needs y > 0.
+    The target has the prediction's shape, or is a scalar.
+
+    >>> import fusedloss as fl
+    >>> round(fl.tweedie([0.0], [3.0], power=1), 4)  # 3·log 3 − 3 + 1
+    1.2958
+    """
+
+    name = "tweedie"
+    takes = "log_means"
+    power: float = 1.5
+
+    def _build(self) -> Kernel:
+        power = self._keep("power", number("power", self.power, 1, 2))
+        rule = "positive; a power below 2 allows zeros" if power == 2 else "not negative"
+        return self._elementwise(
+            power, target_values=f"with power={power:g} a target must be finite and {rule}"
+        )
+
+
+mse = one_line(MSE)
+mae = one_line(MAE)
+huber = one_line(Huber)
+pinball = one_line(Pinball)
+log_cosh = one_line(LogCosh)
+tweedie = one_line(Tweedie)

@@ -1,0 +1,146 @@
+"""Information measures and moments of discrete distributions.
+
+Arguments come in the textbook's order, with the true distribution first. Each function gives one
+value for each distribution along `axis`, and 0·log 0 is 0.
+"""
+
+import math
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ._arrays import Array, as_array, as_numbers, working_type
+from ._errors import finite, integer
+from ._kernels import Kernel, Rules
+
+__all__ = [
+    "covariance",
+    "cross_entropy",
+    "entropy",
+    "expectation",
+    "information",
+    "kl_divergence",
+    "variance",
+]
+
+_ADVICE = "normalise it, or apply softmax to logits"
+
+
+@lru_cache(maxsize=64, typed=True)
+def _kernel(name: str, axis: int | None, pair: bool) -> Kernel:
+    return Kernel(
+        name,
+        targets=["distributions"] if pair else [],
+        rules=Rules("q" if pair else "p", "p", for_logits=_ADVICE),
+        axis=None if name == "information" else integer("axis", axis),
+        on_probabilities=True,
+        symmetric=True,
+        least_classes=1,
+    )
+
+
+def _measure(name: str, p: ArrayLike, q: ArrayLike | None, base: float, axis: int | None) -> Array:
+    kernel = _kernel(name, axis, name in ("log_loss", "kl_divergence"))
+    nats: Array = kernel.value(*((p, None) if q is None else (q, p)), None, "none")
+    if base is not math.e:
+        if finite("base", base, open_low=True) == 1:
+            raise ValueError("base must not be 1; use 2 for bits")
+        nats /= math.log(base)
+    return nats if nats.ndim else nats[()]
+
+
+def information(p: ArrayLike, *, base: float = math.e) -> Array:
+    """The surprise −log p of each probability, in the shape of p.
+
+    >>> print(f"{information(0.1, base=2):.4f}")
+    3.3219
+    """
+    return _measure("information", p, None, base, None)
+
+
+def entropy(p: ArrayLike, *, base: float = math.e, axis: int = -1) -> Array:
+    """−Σ p·log p.
+
+    >>> print(f"{entropy([0.5, 0.25, 0.25, 0.0], base=2):.4f}")
+    1.5000
+    """
+    return _measure("entropy", p, None, base, axis)
+
+
+def cross_entropy(p: ArrayLike, q: ArrayLike, *, base: float = math.e, axis: int = -1) -> Array:
+    """−Σ p·log q, for p and q of one shape.
+
+    >>> print(f"{cross_entropy([1.0, 0.0], [0.25, 0.75], base=2):.4f}")
+    2.0000
+    """
+    return _measure("log_loss", p, q, base, axis)
+
+
+def kl_divergence(p: ArrayLike, q: ArrayLike, *, base: float = math.e, axis: int = -1) -> Array:
+    """Σ p·log(p/q), for p and q of one shape. Rounding never makes it negative.
+
+    >>> print(f"{kl_divergence([0.25, 0.75, 0.0], [0.5, 0.5, 0.0]):.4f}")
+    0.1308
+    """
+    return _measure("kl_divergence", p, q, base, axis)
+
+
+def expectation(f: ArrayLike, p: ArrayLike, *, axis: int = -1) -> Array:
+    """Σ p·f. The values f have the shape of p, or are 1-D along its `axis`.
+
+    >>> print(expectation([1.0, 2.0, 4.0], [0.5, 0.25, 0.25]))
+    2.0
+    """
+    p, (f,), dtype = _aligned(p, axis, f=f)
+    return _mean(f, p).astype(dtype)
+
+
+def variance(f: ArrayLike, p: ArrayLike, *, axis: int = -1) -> Array:
+    """Σ p·(f − E[f])², with shapes as in `expectation`.
+
+    >>> print(variance([1.0, 2.0, 4.0], [0.5, 0.25, 0.25]))
+    1.5
+    """
+    return covariance(f, f, p, axis=axis)
+
+
+def covariance(f: ArrayLike, g: ArrayLike, p: ArrayLike, *, axis: int = -1) -> Array:
+    """Σ p·(f − E[f])·(g − E[g]), with shapes as in `expectation`.
+
+    >>> print(covariance([0.0, 1.0], [1.0, 0.0], [0.5, 0.5]))
+    -0.25
+    """
+    p, (f, g), dtype = _aligned(p, axis, f=f, g=g)
+    return _mean((f - _mean(f, p)[..., None]) * (g - _mean(g, p)[..., None]), p).astype(dtype)
+
+
+def _mean(values: Array, p: Array) -> Array:
+    mean: Array = (values * p).sum(axis=-1)
+    return mean
+
+
+def _aligned(
+    p: ArrayLike, axis: int, **functions: ArrayLike
+) -> tuple[Array, list[Array], np.dtype[Any]]:
+    """Checked float64 arrays with the outcomes last, and the result's type."""
+    p = as_array(p, "p")
+    entropy(p, axis=axis)  # refuses what is no distribution
+    dtype = working_type(p.dtype)
+    weights = np.moveaxis(as_numbers(p).astype(np.float64), axis, -1)
+    aligned = []
+    for name, function in functions.items():
+        values = as_array(function, name)
+        dtype = np.promote_types(dtype, working_type(values.dtype))
+        outcomes = (p.shape[axis],)
+        batch_of_functions = p.ndim == 1 and values.shape[axis:][:1] == outcomes
+        if values.shape not in (p.shape, outcomes) and not batch_of_functions:
+            raise ValueError(
+                f"{name} has shape {values.shape}, which does not fit p's shape {p.shape}; it needs"
+                " that shape, or one value for each outcome"
+            )
+        values = np.moveaxis(as_numbers(values), axis if values.ndim > 1 else 0, -1)
+        # An impossible outcome adds nothing, even where the function is infinite.
+        aligned.append(np.where(weights == 0, 0, values).astype(np.float64))
+    return weights, aligned, dtype

@@ -1,0 +1,50 @@
+"""Fit the polynomials of `_kernels/simd/math.pxi`, and print them with their worst errors.
+
+Run it as `python tools/coefficients.py`.
+"""
+
+from collections.abc import Callable
+
+import mpmath as mp
+import numpy as np
+
+mp.mp.dps = 60
+Function = Callable[[mp.mpf], mp.mpf]
+
+
+def minimax(f: Function, weight: Function, low: float, high: float, terms: int) -> list[mp.mpf]:
+    """The polynomial with the least worst weighted error, by Lawson's reweighted least squares."""
+    nodes = [(low + high + (high - low) * mp.cospi((i + 0.5) / 100)) / 2 for i in range(100)]
+    basis = mp.matrix([[weight(x) * x**k for k in range(terms)] for x in nodes])
+    goal = mp.matrix([weight(x) * f(x) for x in nodes])
+    emphasis = [mp.mpf(1)] * len(nodes)
+    for _ in range(20):
+        stressed = mp.matrix(
+            [[emphasis[i] * basis[i, k] for i in range(100)] for k in range(terms)]
+        )
+        fit = mp.lu_solve(stressed * basis, stressed * goal)
+        errors = [abs(error) for error in basis * fit - goal]
+        emphasis = [old * error / max(errors) for old, error in zip(emphasis, errors, strict=True)]
+    print(f"worst relative error {mp.nstr(max(errors), 2)}")
+    return list(fit)
+
+
+def exp_series(r: mp.mpf) -> mp.mpf:
+    """P in expm1(r) = r + r²·P(r)."""
+    return (mp.expm1(r) - r) / r**2
+
+
+def atanh_series(square: mp.mpf) -> mp.mpf:
+    """Q in 2·atanh(s) = s·(2 + s²·Q(s²))."""
+    s = mp.sqrt(square)
+    return (2 * mp.atanh(s) / s - 2) / square
+
+
+if __name__ == "__main__":
+    for real, exp_terms, atanh_terms in [(np.float32, 5, 4), (np.float64, 10, 9)]:
+        for fit in [
+            (exp_series, lambda r: r**2 / abs(mp.expm1(r)), -0.3467, 0.3467, exp_terms),
+            (atanh_series, lambda square: square / 2, 0.0, 1 / 9, atanh_terms),
+        ]:
+            print(real.__name__, fit[0].__name__, end=": ")
+            print(*(real(float(c)) for c in minimax(*fit)), sep=", ")
