@@ -4,6 +4,7 @@ from . import probability, reference
 from ._accuracy import accuracy
 from ._config import get_num_threads, set_num_threads, show_config
 from ._softmax import log_softmax, logsumexp, softmax
+from .evaluation import Accumulator, Result, evaluate
 from .losses import Loss
 from .losses.binary import (
     BinaryLogLoss,
@@ -51,6 +52,7 @@ __version__ = "0.1.0"
 __all__ = [
     "MAE",
     "MSE",
+    "Accumulator",
     "BinaryLogLoss",
     "Brier",
     "Hinge",
@@ -61,6 +63,7 @@ __all__ = [
     "Loss",
     "MulticlassHinge",
     "Pinball",
+    "Result",
     "SigmoidFocal",
     "SigmoidMSE",
     "SoftmaxCrossEntropy",
@@ -70,6 +73,7 @@ __all__ = [
     "accuracy",
     "binary_log_loss",
     "brier",
+    "evaluate",
     "get_num_threads",
     "hinge",
     "huber",
