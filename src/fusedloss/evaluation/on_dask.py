@@ -43,13 +43,12 @@ def tally(loss: Loss, given: Sequence[Any], progress: bool) -> Totals:
         *operands,
         token="fusedloss",
         align_arrays=False,
-        concatenate=True,
         adjust_chunks=dict.fromkeys(samples, 1),
         meta=np.empty((0,) * len(samples), object),
     )
     if progress:
         totals = _computed_with_bar(totals)
-    result: Totals = totals.reshape(-1).sum(keepdims=True).compute().item()
+    result: Totals = totals.sum().compute()
     return result
 
 
@@ -74,6 +73,8 @@ def _whole_samples(prediction: Any, axes: Axes) -> Chunks:
 
 
 def _chunked(array: Any, chunks: Chunks) -> Any:
+    if array.size == 0:  # which Dask may decline to rechunk
+        return da.empty(array.shape, chunks=chunks, dtype=array.dtype)
     if isinstance(array, da.Array):
         return array.rechunk(chunks)
     # `da.from_array` copies its input, which would load a memory map whole.
@@ -89,8 +90,15 @@ def _tally_block(loss: Loss, layout: Sequence[Axes], *operands: Any) -> NDArray[
         axis: start.item() for axis, start in zip(sample_axes(layout), starts, strict=True)
     }
     origins = [tuple(start_of.get(axis, 0) for axis in axes) for axes in layout]
-    totals = Batch(blocks, origins).tally(loss, threads=1)  # Dask runs a task on every core
+    totals = Batch(list(map(_unwrapped, blocks)), origins).tally(
+        loss, threads=1
+    )  # Dask runs a task on every core
     return np.full((1,) * len(starts), totals, object)
+
+
+def _unwrapped(block: Any) -> Any:
+    """Dask nests a block in a list for each uncut axis; its `concatenate=True` would copy it."""
+    return _unwrapped(block[0]) if isinstance(block, list) else block
 
 
 def _computed_with_bar(totals: Any) -> Any:

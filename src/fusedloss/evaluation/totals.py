@@ -17,7 +17,7 @@ class Result(NamedTuple):
     """The sum of the weighted losses."""
     weight: float
     """The mean's denominator."""
-    count: int
+    count: int  # type: ignore[assignment]  # hides tuple.count
     """The number of samples that were not ignored and had a weight above 0."""
     accuracy: float | None
     """The share of samples classified right, weighted by `sample_weight` alone."""

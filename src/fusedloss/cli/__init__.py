@@ -1,0 +1,5 @@
+"""The `fusedloss` command."""
+
+from fusedloss.cli.command import main
+
+__all__ = ["main"]
