@@ -220,7 +220,7 @@ cdef class Kernel:
             raise NotImplementedError(f"the kernels have no formula named {self.name!r}")
         if totals.culprit:
             if reordered:  # look again in C order, for the value that the user would call first
-                find_axes(&axes, z, axes.class_axis)
+                follow_indices(&axes)
                 bind(&job.prediction, z, &axes, True)
                 bind(&job.target, y, &axes, target_rows)
                 bind(&job.weight, weight, &axes, False)

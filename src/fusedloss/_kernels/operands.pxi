@@ -42,6 +42,11 @@ cdef void find_axes(Axes* axes, cnp.ndarray prediction, int class_axis) noexcept
         if axis != class_axis:
             axes.shape[axes.count] = prediction.shape[axis]
             axes.count += 1
+
+
+cdef void follow_indices(Axes* axes) noexcept:
+    """Walks the samples in C order."""
+    cdef int axis
     for axis in range(axes.count):
         axes.order[axis] = axes.count - 1 - axis
 
@@ -57,6 +62,7 @@ cdef bint follow_memory(Axes* axes, cnp.ndarray prediction) noexcept:
     cdef bint changed = False
     cdef size_t distance[MAX_AXES]
     cdef int i, j
+    follow_indices(axes)
     for i in range(axes.count):  # a stride of 0 wraps around, and goes outermost
         distance[i] = <size_t>llabs(stride_along(prediction, i, axes.class_axis)) - 1
     for i in range(1, axes.count):
