@@ -35,7 +35,7 @@ def draw(results: Sequence[Result], path: Path) -> None:
         panel.axvline(SPEED_UP, color="gray", lw=1, ls=":")
         panel.set_xscale("log", base=2)
         panel.xaxis.set_major_locator(LogLocator(2))
-        panel.xaxis.set_major_formatter("{x:g}×")
+        panel.xaxis.set_major_formatter("{x:.3g}×")
         panel.set_yticks(range(len(functions)), functions)
         panel.set_ylim(len(functions) - 0.5, -0.5)
         panel.grid(color="0.92")

@@ -16,7 +16,17 @@ import ml_dtypes
 import numpy as np
 
 import fusedloss
-from benchmarks.cases import CROSS_ENTROPY, HEADLINE, Array, Call, Case, Inputs, large, shifted
+from benchmarks.cases import (
+    CROSS_ENTROPY,
+    HEADLINE,
+    ROW_FUNCTIONS,
+    Array,
+    Call,
+    Case,
+    Inputs,
+    large,
+    shifted,
+)
 from benchmarks.measure import measure, our_forms
 from benchmarks.memory import zeros
 from benchmarks.timing import race
@@ -25,6 +35,7 @@ from fusedloss.losses import BY_NAME
 NOISE = 1.1  # how far apart two times may be and still count as the same
 
 Pair = tuple[float, float]
+Duel = Callable[[Case, float], Pair]  # takes the seconds to spend on each side
 
 
 @dataclass(frozen=True)
@@ -34,7 +45,7 @@ class Cliff:
     what: str
     case: Case
     limit: float
-    measure: Callable[[Case, float], Pair]
+    measure: Duel
     unit: str = "ms"
 
     @property
@@ -71,6 +82,10 @@ def cliffs() -> Iterator[Cliff]:
             yield Cliff("baseline build / reference", case, 1, _baseline_build)
             if platform.machine() == "x86_64":
                 yield Cliff("AVX2 build / PyTorch on AVX2", case, 1, _avx2_build)
+    for function in ROW_FUNCTIONS:
+        limit = 1 if function in ("softmax", "log_softmax") else 0.5
+        for classes in (1000, 10):
+            yield Cliff("fusedloss / PyTorch", large(function, classes), limit, _against_torch)
     for case in (
         Case("logistic", (20_000,), gradient=True),
         Case("logistic", (500_000,), gradient=True),
@@ -166,22 +181,24 @@ def _scratch_mib(call: Call) -> float:
     return max(peak() - before - output, 0) / 2**20
 
 
-def _in_new_process(
-    environment: dict[str, str], peers: list[str], case: Case, seconds: float
-) -> Pair:
-    """Both libraries choose their instruction set as they are imported."""
-    with patch.dict(os.environ, environment), ProcessPoolExecutor(1, get_context("spawn")) as pool:
-        result = pool.submit(measure, case, peers, seconds).result()
+def _against_peers(peers: list[str], case: Case, seconds: float) -> Pair:
+    result = measure(case, peers, seconds)
     if result.disagreements:
-        raise RuntimeError(f"{case.name} under {environment} disagrees: {result.disagreements}")
+        raise RuntimeError(f"answers disagree on {case.name}: {result.disagreements}")
     return 1e3 * result.ours, 1e3 * result.peers[result.best_peer]
 
 
-_baseline_build = partial(_in_new_process, {"FUSEDLOSS_ISA": "baseline"}, ["reference"])
+def _in_new_process(environment: dict[str, str], duel: Duel, case: Case, seconds: float) -> Pair:
+    """Both libraries choose their instruction set as they are imported."""
+    with patch.dict(os.environ, environment), ProcessPoolExecutor(1, get_context("spawn")) as pool:
+        return pool.submit(duel, case, seconds).result()
+
+
+_against_reference = partial(_against_peers, ["reference"])
+_against_torch = partial(_against_peers, ["torch_eager", "torch_compiled"])
+_baseline_build = partial(_in_new_process, {"FUSEDLOSS_ISA": "baseline"}, _against_reference)
 _avx2_build = partial(
-    _in_new_process,
-    {"FUSEDLOSS_ISA": "avx2", "ATEN_CPU_CAPABILITY": "avx2"},
-    ["torch_eager", "torch_compiled"],
+    _in_new_process, {"FUSEDLOSS_ISA": "avx2", "ATEN_CPU_CAPABILITY": "avx2"}, _against_torch
 )
 
 

@@ -5,6 +5,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from statistics import geometric_mean
 
+import numpy as np
+
 import fusedloss
 from benchmarks.cases import HEADLINE
 from benchmarks.cliffs import Cliff
@@ -53,7 +55,11 @@ class Table:
 
 
 def milliseconds(seconds: float | None) -> str:
-    return "" if seconds is None else f"{float(f'{1e3 * seconds:.3g}'):g}"
+    return "" if seconds is None else _three_digits(1e3 * seconds)
+
+
+def _three_digits(amount: float) -> str:
+    return np.format_float_positional(amount, 3, fractional=False, trim="-")
 
 
 def case_row(result: Result) -> list[str]:
@@ -73,8 +79,8 @@ def case_row(result: Result) -> list[str]:
 def cliff_row(cliff: Cliff, this: float, against: float) -> list[str]:
     return [
         cliff.name,
-        f"{this:.3g} {cliff.unit}",
-        f"{against:.3g} {cliff.unit}",
+        f"{_three_digits(this)} {cliff.unit}",
+        f"{_three_digits(against)} {cliff.unit}",
         f"{this / against:.2f}",
         f"{cliff.limit:g}",
         _verdict(this / against <= cliff.limit),
