@@ -1,0 +1,146 @@
+"""Arrays from other libraries give the NumPy array's result, or an error that names the cause."""
+
+import numpy as np
+import pytest
+from catalogue import every_loss
+from checks import assert_all_close, assert_close
+from inputs import ordinary
+from numpy.testing import assert_array_equal
+
+import fusedloss as fl
+
+library = pytest.importorskip
+
+
+def pandas(x):
+    return library("pandas").Series(x) if x.ndim == 1 else library("pandas").DataFrame(x)
+
+
+def pandas_nullable(x):
+    return pandas(x).convert_dtypes(convert_integer=x.dtype.kind == "i")
+
+
+def pandas_arrow(x):
+    library("pyarrow")
+    return pandas(x).convert_dtypes(convert_integer=x.dtype.kind == "i", dtype_backend="pyarrow")
+
+
+def polars(x):
+    return library("polars").Series(x) if x.ndim == 1 else library("polars").from_numpy(x)
+
+
+def arrow(x):
+    pa = library("pyarrow")
+    if x.ndim == 1:
+        return pa.chunked_array([x[:2], x[2:]])
+    return pa.table({str(k): column for k, column in enumerate(x.T)})
+
+
+def torch(x):
+    return library("torch").from_numpy(x)
+
+
+def torch_view(x):
+    return torch(np.repeat(x, 2, axis=0))[::2]
+
+
+def jax(x):
+    with library("jax").enable_x64():
+        return library("jax.numpy").asarray(x)
+
+
+CONTAINERS = [pandas, pandas_nullable, pandas_arrow, polars, arrow, torch, torch_view, jax]
+
+
+@every_loss()
+@pytest.mark.parametrize("container", CONTAINERS)
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_losses(case, container, dtype):
+    z, y = ordinary(case, (7, 3) if case.has_classes else (7,), dtype)
+    weight = np.linspace(0, 2, 7)
+    value, grad = case.loss().value_and_grad(
+        container(z), container(y), sample_weight=container(weight)
+    )
+    assert type(grad) is np.ndarray and grad.dtype == dtype
+    assert_all_close((value, grad), case.reference(np.float64(z), y, sample_weight=weight), dtype)
+
+
+@pytest.mark.parametrize("container", CONTAINERS)
+def test_the_other_functions(container):
+    z = np.random.default_rng(0).normal(size=(7, 3))
+    p, labels, weight = fl.reference.softmax(z), np.arange(7) % 3, np.array([1.0, 2.0, 3.0])
+    assert_close(fl.softmax(container(z)), p)
+    assert_close(fl.probability.entropy(container(p)), -np.sum(p * np.log(p), axis=1))
+    assert_close(fl.accuracy(container(z), container(labels)), np.mean(z.argmax(1) == labels))
+    assert fl.SoftmaxFocal(alpha=container(weight)) == fl.SoftmaxFocal(alpha=weight)
+    assert_close(fl.logistic(z[:, 0], container(labels == 1)), fl.logistic(z[:, 0], labels == 1))
+
+
+def torch_bfloat16(x):
+    return torch(x).bfloat16()
+
+
+def jax_bfloat16(x):
+    return jax(x).astype("bfloat16")
+
+
+def numpy_bfloat16(x):
+    return x.astype(library("ml_dtypes").bfloat16)
+
+
+def rounded_to_bfloat16(x):
+    return ((np.float32(x).view(np.uint32) + 0x8000) & 0xFFFF0000).view(np.float32)
+
+
+@every_loss()
+@pytest.mark.parametrize("container", [torch_bfloat16, jax_bfloat16, numpy_bfloat16])
+def test_bfloat16_is_computed_in_float32(case, container, isa):
+    for soft in (False, True):
+        z, y = map(rounded_to_bfloat16, ordinary(case, (4, 6, 21), soft=soft))
+        value, grad = case.loss().value_and_grad(container(z)[:, :-1], container(y)[:, :-1])
+        assert grad.dtype == np.float32
+        expected = case.reference(np.float64(z)[:, :-1], y[:, :-1])
+        assert_all_close((value, grad), expected, np.float32)
+
+
+@pytest.mark.parametrize("container", [pandas_nullable, pandas_arrow, polars, arrow])
+def test_a_missing_value_is_nan_in_a_prediction_and_an_error_in_a_label(container):
+    def with_gap(values):
+        if container is polars:
+            return library("polars").Series([*values, None])
+        if container is arrow:
+            return library("pyarrow").array([*values, None])
+        return container(np.array(values)).reindex(range(len(values) + 1))
+
+    losses = fl.mse(with_gap([1.5, 2.0]), [0, 0, 0], reduction="none")
+    assert_array_equal(losses, [2.25, 4, np.nan])
+    for labels in ([0, 1], [False, True]):
+        with pytest.raises(ValueError, match=r"target.*2"):
+            fl.softmax_cross_entropy(np.zeros((3, 2)), with_gap(labels))
+        assert_close(fl.logistic([0, 0, 0], with_gap(labels), sample_weight=[1, 1, 0]), np.log(2))
+
+
+def test_a_frame_with_columns_of_different_types():
+    frame = library("pandas").DataFrame({"a": [1, 2], "b": [0.5, 1.5], "c": [True, False]})
+    assert fl.mae(frame, 0, reduction="sum") == 6
+
+
+@pytest.mark.parametrize("container", [pandas, polars, arrow])
+def test_text_labels_are_refused(container):
+    with pytest.raises((TypeError, ValueError), match=r"(?s)target.*column"):
+        fl.softmax_cross_entropy(np.zeros((3, 2)), container(np.array(["cat", "dog", "cat"])))
+
+
+def test_text_that_looks_like_numbers_is_still_text():
+    with pytest.raises((TypeError, ValueError), match=r"(?s)target.*column"):
+        fl.softmax_cross_entropy(np.zeros((2, 2)), pandas(np.array(["1", "0"])).astype("category"))
+
+
+def test_a_tensor_that_requires_a_gradient_is_sent_to_the_adapter():
+    with pytest.raises((TypeError, ValueError), match=r"(?s)prediction.*integrations\.torch"):
+        fl.mse(library("torch").zeros(3, requires_grad=True), 0)
+
+
+def test_a_tensor_on_another_device_is_refused():
+    with pytest.raises((TypeError, ValueError), match=r"(?si)prediction.*cpu"):
+        fl.mse(library("torch").zeros(3, device="meta"), 0)

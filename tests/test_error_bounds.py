@@ -1,0 +1,115 @@
+"""The documented error bounds, against mpmath, on every instruction set."""
+
+import functools
+import itertools
+
+import numpy as np
+import oracle
+import pytest
+from catalogue import DEFAULTS, every_float, every_loss, every_option, one_hot, per_class
+from checks import ISAS, assert_all_within, assert_within, using_isa
+from inputs import fortran, hard_elements, hard_rows, ordinary
+
+pytestmark = every_float
+
+SUM_ALLOWANCE = 8
+
+# Classes and rows: either side of each vector width, and long enough for a plain sum to drift.
+NARROW = [(2, 37), (3, 19), (4, 9), (7, 9), (8, 9), (10, 19), (16, 9), (17, 9), (33, 9)]
+WIDE = [(64, 5), (100, 9), (257, 5), (1000, 9), (4099, 5)]
+
+
+@functools.cache
+def solved(case, dtype, shape=None, soft=False):
+    """Hard input and its exact results, shared by the instruction sets."""
+    z, y = hard_rows(case, dtype, *shape, soft=soft) if shape else hard_elements(case, dtype)
+    return z, y, case.exact(z, y)
+
+
+def check_each_order(loss, z, y, exact, bound):
+    """The value alone, with the gradient, and with both derivatives run different code."""
+    assert_all_within([loss(z, y, reduction="none")], exact, bound)
+    assert_all_within(loss.value_and_grad(z, y, reduction="none"), exact, bound)
+    assert_all_within(loss.value_grad_hess(z, y, reduction="none"), exact, bound)
+
+
+@every_option(lambda case: not case.has_classes)
+def test_elementwise_losses(case, dtype, isa):
+    z, y, exact = solved(case, dtype)
+    check_each_order(case.loss(), z, y, exact, case.bound(z, y))
+
+
+@every_option(lambda case: case.has_classes)
+@pytest.mark.parametrize("layout", [np.copy, fortran], ids=["C", "Fortran"])
+def test_narrow_and_wide_rows(case, dtype, layout, isa):
+    for shape in NARROW + WIDE:
+        for soft in {False, case.takes_soft_targets}:
+            z, y, exact = solved(case, dtype, shape, soft)
+            check_each_order(case.loss(shape[0]), layout(z), layout(y), exact, case.bound(z, y))
+
+
+@every_option(lambda case: case.has_classes)
+def test_rows_past_65536_classes(case, dtype):
+    """These exact results are too large to keep, so one test covers every instruction set."""
+    loss = case.loss(70_001)
+    for soft in {False, case.takes_soft_targets}:
+        z, y = hard_rows(case, dtype, 70_001, 4, soft=soft)
+        exact = case.exact(z, y)
+        for isa, layout in itertools.product(ISAS, [np.copy, fortran]):
+            with using_isa(isa):
+                results = loss.value_grad_hess(layout(z), layout(y), reduction="none")
+            assert_all_within(results, exact, case.bound(z, y))
+
+
+@every_option(lambda case: case.targets == "classes")
+def test_one_hot_rows_are_as_accurate_as_labels(case, dtype, isa):
+    for shape in [(2, 37), (10, 19), (1000, 9)]:
+        z, y, exact = solved(case, dtype, shape, False)
+        dense = one_hot(y, shape[0], dtype)
+        check_each_order(case.loss(shape[0]), z, dense, exact, case.bound(z, y))
+
+
+@every_loss(lambda case: case.targets == "values")
+def test_a_wider_target_is_subtracted_before_rounding(case, dtype, isa):
+    z = np.linspace(1000, 2000, 41).astype(dtype)
+    y = z + np.linspace(-1e-5, 1e-5, 41)
+    check_each_order(case.loss(), z, y, case.exact(z, y), case.bound(z, y))
+
+
+@every_option()
+@pytest.mark.parametrize("reduction", ["sum", "mean"])
+def test_weighted_reductions(case, dtype, reduction, isa):
+    z, y, exact = solved(case, dtype, (10, 19), False) if case.has_classes else solved(case, dtype)
+    moderate = exact[0].scale < 1e4
+    weight = np.random.default_rng(0).uniform(0.1, 3, len(z)).astype(dtype) * moderate
+    sizes = per_class(10)[y] if "class_weight" in case.settings else 1.0
+    factor = weight / np.sum(weight * np.float64(sizes)) if reduction == "mean" else weight
+    bound = case.bound(z, y) + SUM_ALLOWANCE
+
+    loss = case.loss(z.shape[-1])
+    value, *derivatives = loss.value_grad_hess(z, y, sample_weight=weight, reduction=reduction)
+
+    total = exact[0].map(lambda x: np.sum(x[moderate] * factor[moderate]))
+    assert_within(value, total, bound[moderate].max(), dtype=dtype)
+    for result, part in zip(derivatives, exact[1:], strict=True):
+        scaled = part.map(lambda x: (x[moderate].T * factor[moderate]).T)
+        assert_within(result[moderate], scaled, bound[moderate])
+        assert not result[~moderate].any()
+
+
+@every_loss()
+def test_long_sums_do_not_drift(case, dtype, isa):
+    """Equal terms all round the same way, which is the worst case for a running sum."""
+    count = 3_000_001
+    z, y = ordinary(case, (8, 2) if case.has_classes else (8,), dtype)
+    value = case.exact(z, y)[0]
+    k = np.argmax(value.high)
+    many = (np.broadcast_to(x[k], (count, *x.shape[1:])).copy() for x in (z, y))
+    mean = case.loss()(*many)
+    assert_within(mean, value.map(lambda x: x[k]), case.bound(z, y)[k] + SUM_ALLOWANCE, dtype=dtype)
+
+
+def test_a_long_sum_of_weights_does_not_drift(dtype, isa):
+    weight = np.full(3_000_001, 0.1, dtype)
+    mean = DEFAULTS["mae"].loss()(np.ones_like(weight), 0.0, sample_weight=weight)
+    assert_within(mean, oracle.Exact(*np.array([1.0, 0.0, 1.0])), 4 + SUM_ALLOWANCE, dtype=dtype)
