@@ -3,7 +3,15 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ._frame import Array, ClassTarget, over_classes, over_classes_grad, times
+from ._frame import (
+    Array,
+    ClassTarget,
+    distilling,
+    distilling_grad,
+    over_classes,
+    over_classes_grad,
+    times,
+)
 from ._rows import log_partition, normalise, shift
 
 
@@ -89,19 +97,20 @@ def softmax_focal_grad(
     return _through_softmax(shifted, top, t._replace(mass=mass))
 
 
-@over_classes
-def softmax_kl(z: Array, teacher: ClassTarget, *, temperature: float = 1.0) -> Array:
+@distilling
+def softmax_kl(z: Array, teacher: Array, *, temperature: float = 1.0) -> Array:
     """KL(t ‖ p) as Σ t·(eˣ − 1 − x) with x = log(p/t), whose terms are never negative."""
-    log_p, log_t = (_log_p(*shift(logits, temperature), teacher) for logits in (z, teacher.mass))
+    rows = shift(z, temperature), shift(teacher, temperature)
+    log_p, log_t = (shifted - log_partition(shifted, top) for shifted, top in rows)
     t, x = np.exp(log_t), log_p - log_t
     terms = np.where(np.abs(x) < 1, t * (np.expm1(x) - x), np.exp(log_p) - t - times(t, x))
     return np.sum(terms, axis=-1)
 
 
-@over_classes_grad
-def softmax_kl_grad(z: Array, teacher: ClassTarget, *, temperature: float = 1.0) -> Array:
+@distilling_grad
+def softmax_kl_grad(z: Array, teacher: Array, *, temperature: float = 1.0) -> Array:
     """(p − t)/T."""
-    t = normalise(shift(teacher.mass, temperature)[0])
+    t = normalise(shift(teacher, temperature)[0])
     return _through_softmax(*shift(z, temperature), ClassTarget(t / temperature))
 
 

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 
 Array = NDArray[Any]
 Formula = Callable[..., Array]
+Options = dict[str, Any]
 
 
 class OneLine(Protocol):
@@ -71,19 +72,25 @@ class _Samples(NamedTuple):
     axis: int | None = None  # where the prediction has its classes
 
 
-def _pairs(z: Array, y: Array, options: dict[str, Any]) -> _Samples:
+def _pairs(z: Array, y: Array, _: Options) -> _Samples:
     y = y.reshape(z.shape) if y.ndim else y
     return _Samples((z, y.astype(z.dtype, copy=False)), z.shape)
 
 
-def _residuals(z: Array, y: Array, options: dict[str, Any]) -> _Samples:
+def _residuals(z: Array, y: Array, _: Options) -> _Samples:
     y = y.reshape(z.shape) if y.ndim else y
     residual = np.subtract(z, y, dtype=np.result_type(z.dtype, y.dtype))
     return _Samples((residual.astype(z.dtype, copy=False),), z.shape)
 
 
-def _rows(z: Array, y: Array, options: dict[str, Any]) -> _Samples:
-    axis, ignore_index = options.pop("axis", -1), options.pop("ignore_index", None)
+def _teachers(z: Array, y: Array, _: Options, *, axis: int = -1) -> _Samples:
+    z, teacher = (np.moveaxis(x.astype(z.dtype, copy=False), axis, -1) for x in (z, y))
+    return _Samples((z, teacher), z.shape[:-1], axis=axis)
+
+
+def _rows(
+    z: Array, y: Array, options: Options, *, ignore_index: int | None = None, axis: int = -1
+) -> _Samples:
     is_distribution = y.shape == z.shape
     z = np.moveaxis(z, axis, -1)
     shape, counted = z.shape[:-1], None
@@ -142,10 +149,17 @@ def _scale(grad: Array, samples: _Samples, weight: Array | None, reduction: str)
     return grad if samples.axis is None else np.moveaxis(grad, -1, samples.axis)
 
 
+def _keywords(function: Callable[..., object]) -> dict[str, inspect.Parameter]:
+    parameters = inspect.signature(function).parameters
+    return {name: p for name, p in parameters.items() if p.kind == p.KEYWORD_ONLY}
+
+
 def _decorator(
-    arrange: Callable[[Array, Array, dict[str, Any]], _Samples],
+    arrange: Callable[..., _Samples],
     finish: Callable[[Array, _Samples, Array | None, str], Any],
 ) -> Callable[[Formula], OneLine]:
+    arranging = _keywords(arrange)
+
     def decorate(formula: Formula) -> OneLine:
         def function(
             prediction: ArrayLike,
@@ -157,26 +171,25 @@ def _decorator(
         ) -> Any:
             if reduction not in ("mean", "sum", "none"):
                 raise ValueError(f"reduction must be 'mean', 'sum' or 'none', not {reduction!r}")
+            layout = {name: options.pop(name) for name in arranging if name in options}
             with np.errstate(all="ignore"):  # infinities and NaN are results, not accidents
-                samples = arrange(floating(prediction), np.asarray(target), options)
+                samples = arrange(floating(prediction), np.asarray(target), options, **layout)
                 terms = np.asarray(formula(*samples.arguments, **options))
                 return finish(terms, samples, _weights(samples, sample_weight), reduction)
 
         # help() should show the arguments that a caller passes, with the formula's own options.
-        shared = list(inspect.signature(function).parameters.values())
-        own = [
-            p for p in inspect.signature(formula).parameters.values() if p.kind == p.KEYWORD_ONLY
-        ]
-        if arrange is _rows:
-            own += inspect.signature(lambda *, ignore_index=None, axis=-1: None).parameters.values()
+        arrays = list(inspect.signature(function).parameters.values())[:2]
+        keywords = _keywords(formula) | arranging | _keywords(function)
         functools.update_wrapper(function, formula)
-        vars(function)["__signature__"] = inspect.Signature([*shared[:2], *own, *shared[2:4]])
+        vars(function)["__signature__"] = inspect.Signature([*arrays, *keywords.values()])
         return function
 
     return decorate
 
 
-# A formula of the residual; of a prediction and its target; or of rows and a ClassTarget.
+# For a formula of the residual; of a prediction and its target; of rows and a ClassTarget; or of a
+# student's rows and a teacher's.
 regression, regression_grad = _decorator(_residuals, _reduce), _decorator(_residuals, _scale)
 elementwise, elementwise_grad = _decorator(_pairs, _reduce), _decorator(_pairs, _scale)
 over_classes, over_classes_grad = _decorator(_rows, _reduce), _decorator(_rows, _scale)
+distilling, distilling_grad = _decorator(_teachers, _reduce), _decorator(_teachers, _scale)
