@@ -56,9 +56,9 @@ def test_binary_scores_must_exceed_the_threshold():
     assert fl.accuracy([[1, -1], [1, 1]], [[1, 0], [0, 1]], threshold=0) == 0.75
 
 
-def test_a_threshold_is_not_rounded_to_the_type_of_the_scores():
-    assert float(np.float32(0.1)) > 0.1
-    assert fl.accuracy(np.float32([0.1]), [1], threshold=0.1) == 1
+def test_a_threshold_is_compared_in_the_working_type_as_numpy_does():
+    scores = np.float32([0.1, 0.10000001])
+    assert fl.accuracy(scores, scores > 0.1, threshold=0.1) == 1
 
 
 def test_binary_labels_can_be_ignored():

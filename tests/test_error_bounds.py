@@ -80,7 +80,9 @@ def test_a_wider_target_is_subtracted_before_rounding(case, dtype, isa):
 @pytest.mark.parametrize("reduction", ["sum", "mean"])
 def test_weighted_reductions(case, dtype, reduction, isa):
     z, y, exact = solved(case, dtype, (10, 19), False) if case.has_classes else solved(case, dtype)
-    moderate = exact[0].scale < 1e4
+    # A huge loss would hide the rest of the sum, and a term overflows before it is weighted.
+    overflows = exact[2].scale.reshape(len(z), -1).max(axis=1) > np.finfo(dtype).max
+    moderate = (exact[0].scale < 1e4) & ~overflows
     weight = np.random.default_rng(0).uniform(0.1, 3, len(z)).astype(dtype) * moderate
     sizes = per_class(10)[y] if "class_weight" in case.settings else 1.0
     factor = weight / np.sum(weight * np.float64(sizes)) if reduction == "mean" else weight

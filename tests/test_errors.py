@@ -188,7 +188,7 @@ def test_the_multiclass_hinge_takes_no_distribution():
 
 
 @every_loss()
-@pytest.mark.parametrize("shape", [(3,), (5,), (4, 2), (4, 3, 1)], ids=str)
+@pytest.mark.parametrize("shape", [(3,), (5,), (4, 2), (4, 3, 2)], ids=str)
 def test_weights_that_do_not_fit(case, shape):
     z, y = ordinary(case, (4, 3))
     weight = np.ones(shape)

@@ -11,7 +11,7 @@ import sys
 import numpy as np
 import pytest
 from catalogue import every_float, every_loss, gap
-from checks import assert_all_close, assert_close
+from checks import ISAS, assert_all_close, assert_close
 from inputs import fortran, ordinary
 from numpy import inf, nan
 from numpy.testing import assert_allclose, assert_array_equal
@@ -160,6 +160,7 @@ def test_half_precision_does_not_overflow():
     assert fl.mse(np.float16([60_000]), np.float16([-60_000])) == pytest.approx(1.44e10, rel=1e-6)
 
 
+@pytest.mark.parametrize("isa", ISAS[-1:], indirect=True)  # they all share the indexing
 def test_more_logits_than_a_32_bit_index_reaches():
     row = np.linspace(-2, 2, 2**15, dtype=np.float32)
     labels = np.full(2**16 + 1, 5)

@@ -134,8 +134,8 @@ def wild_inputs(draw, case):
     dtype = np.dtype(draw(st.sampled_from(FLOATS)))
     shape = (2, draw(st.integers(2, 40))) if case.has_classes else (draw(st.integers(1, 9)),)
 
-    def floats(low, high, subnormal=True):
-        elements = st.floats(low, high, width=8 * dtype.itemsize, allow_subnormal=subnormal)
+    def floats(low, high):
+        elements = st.floats(low, high, width=8 * dtype.itemsize)
         return draw(arrays(dtype, shape, elements=elements))
 
     reach = 32 if case.predictions == "log_means" else draw(st.sampled_from([4, 128, 1024, 2**40]))
