@@ -131,11 +131,11 @@ class _Fused(torch.autograd.Function):
             _, grad = job.value_and_grad(*ctx.saved_tensors[:3])
         if not torch._C._has_storage(upstream):  # a batch of upstream gradients, under vmap
             grad = grad * job.spread(upstream, grad)
-        elif any(upstream.stride()):
+        elif any(upstream.stride()) or not upstream.numel():
             grad.mul_(job.spread(upstream, grad))
-        elif upstream.numel():  # one number, which `.sum()` repeats for every sample
-            factor = job.scale * (upstream.as_strided((), ()) if upstream.ndim else upstream).item()
-            if factor != 1:
+        else:  # one number, which `.sum()` repeats for every sample
+            number = upstream.as_strided((), ()) if upstream.ndim else upstream
+            if (factor := job.scale * number.item()) != 1:
                 grad.mul_(factor)
         return grad, None
 

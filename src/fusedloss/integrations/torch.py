@@ -176,7 +176,9 @@ def binary_cross_entropy_with_logits(
         dtype = _common_type(input, target, weight, pos_weight)
         if size_average is not None or reduce is not None or target.shape != input.shape:
             return None
-        if pos_weight is not None and (pos_weight.numel() != 1 or pos_weight.ndim > input.ndim):
+        if any(each is not None and each.ndim > input.ndim for each in (weight, pos_weight)):
+            return None
+        if pos_weight is not None and pos_weight.numel() != 1:
             return None
         loss = _loss(fl.Logistic, pos_weight=1.0 if pos_weight is None else pos_weight.item())
         return _mean_by_count(loss, reduction, dtype, input, weight)
@@ -213,7 +215,7 @@ def l1_loss(
 
 
 def _distance(
-    kind: type[fl.Loss],
+    kind: Callable[[], fl.Loss],
     function: Callable[..., Tensor],
     input: Tensor,
     target: Tensor,
@@ -245,7 +247,8 @@ def huber_loss(
     """`torch.nn.functional.huber_loss`, fused."""
 
     def pytorch(input: Tensor, target: Tensor, weight: Tensor | None) -> Tensor:
-        return functional.huber_loss(input, target, reduction, delta, weight)
+        # PyTorch's stub lacks the last parameter.
+        return functional.huber_loss(input, target, reduction, delta, weight)  # type: ignore[call-arg]
 
     def plan() -> Job | None:
         if not _same_shape(input, target, weight):
