@@ -1,3 +1,4 @@
+import itertools
 import math
 import pickle
 import subprocess
@@ -172,6 +173,25 @@ def test_shapes_that_do_not_fit_get_the_losss_own_error(loss, shapes, small_batc
     with pytest.raises(ValueError) as batched:
         fl.evaluate(loss, prediction, target, sample_weight=weight)
     assert str(batched.value) == str(direct.value)
+
+
+def test_batching_accepts_just_the_shapes_that_the_loss_does(monkeypatch):
+    def outcome(call, *arguments, **keywords):
+        try:
+            value = call(*arguments, **keywords)
+        except ValueError as error:
+            return str(error)
+        return getattr(value, "mean", value)
+
+    monkeypatch.setattr(batching, "BATCH_SIZE", 0)
+    rng = np.random.default_rng(0)
+    shapes = [shape for ndim in range(4) for shape in itertools.product((1, 2), repeat=ndim)]
+    for loss in (fl.MSE(), fl.SoftmaxKL(), fl.MulticlassHinge(axis=0)):
+        for z, y, w in itertools.product(shapes, repeat=3):
+            arrays, weight = (rng.normal(size=z), rng.integers(2, size=y)), rng.random(w)
+            expected = outcome(loss, *arrays, sample_weight=weight)
+            got = outcome(fl.evaluate, loss, *arrays, sample_weight=weight)
+            assert got == (expected if isinstance(expected, str) else close(expected)), (z, y, w)
 
 
 @pytest.mark.parametrize("order", "CF")

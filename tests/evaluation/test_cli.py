@@ -196,6 +196,7 @@ def test_a_bad_label_is_reported_by_its_index_in_the_file(small_batches, failure
     [
         ("missing.npy", "No such file"),
         ("missing.npz:x", "No such file"),
+        ("logits.npy:x", "leave out ':x'"),
         ("logits.pt", "numpy.save"),
         ("logits.csv", "numpy.save"),
         ("run.npz", "run.npz:NAME; it holds 'labels', 'logits'"),
@@ -283,6 +284,11 @@ def test_a_terminal_without_tqdm_still_gets_the_result(capsys, monkeypatch):
     out, err = capsys.readouterr()
     assert out.startswith("mean")
     assert "install tqdm" in err
+
+
+def test_the_help_prints_in_any_encoding():
+    environment = os.environ | {"PYTHONIOENCODING": "ascii"}
+    assert b"log_cosh" in subprocess.check_output([*PROGRAM, "--help"], env=environment)
 
 
 @linux

@@ -1,6 +1,7 @@
 """Run `fusedloss eval`."""
 
 import argparse
+import io
 import signal
 import sys
 from collections.abc import Sequence
@@ -23,6 +24,8 @@ def main() -> int:
         signal.signal(signal.SIGINT, signal.SIG_DFL)
     if sys.platform != "win32":
         signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # the help's formulas need more than ASCII
+        sys.stdout.reconfigure(errors="replace")
     return run(sys.argv[1:])
 
 
@@ -35,12 +38,13 @@ def run(argv: Sequence[str]) -> int:
         return _fail(str(error), status=2)
     files = {name: file for name in ARGUMENTS if (file := getattr(arguments, name)) is not None}
     try:
-        print(_evaluate(loss, list(files.values()), arguments))
+        output = _evaluate(loss, list(files.values()), arguments)
     except FileError as error:
         return _fail(str(error))
     except (ValueError, TypeError, OSError) as error:
         culprits = [files[error.argument]] if isinstance(error, BadValue) else files.values()
         return _fail(f"{', '.join(culprits)}: {in_terms_of_flags(str(error), loss)}")
+    print(output)
     return 0
 
 

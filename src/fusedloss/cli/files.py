@@ -63,7 +63,7 @@ def open_array(argument: str) -> Sliceable:
     try:
         match path.suffix.lower():
             case ".npy":
-                return _open_npy(path)
+                return _open_npy(path, name)
             case ".safetensors":
                 return _open_safetensors(path, name)
             case ".npz":
@@ -79,14 +79,16 @@ def open_array(argument: str) -> Sliceable:
 
 
 def _split(argument: str) -> tuple[Path, str | None]:
-    """Split at the colon after an archive's suffix, as paths and names may have colons too."""
-    parts = re.fullmatch(r"(.*?\.(?:safetensors|npz)):(.*)", argument, re.IGNORECASE)
+    """Split at the colon after the suffix, as paths and names may have colons too."""
+    parts = re.fullmatch(r"(.*?\.(?:safetensors|npz|npy)):(.*)", argument, re.IGNORECASE)
     if parts is None or Path(argument).exists():
         return Path(argument), None
     return Path(parts[1]), parts[2] or None
 
 
-def _open_npy(path: Path) -> StoredArray:
+def _open_npy(path: Path, name: str | None) -> StoredArray:
+    if name is not None:
+        raise ValueError(f"a .npy file holds one array, with no name; leave out ':{name}'")
     with path.open("rb") as file:
         shape, order, dtype = _read_npy_header(file)
         return StoredArray(path, file.tell(), dtype, shape, order)
@@ -109,7 +111,7 @@ def _read_npy_header(file: IO[bytes]) -> tuple[Shape, Literal["C", "F"], np.dtyp
     elif dtype.kind not in "fiub":
         kind = "text" if dtype.kind in "US" else dtype
         raise ValueError(f"holds {kind}; save real numbers, with each label as its class's index")
-    return shape, "F" if is_fortran else "C", dtype
+    return _sizes(shape), "F" if is_fortran else "C", dtype
 
 
 def _load_npz(path: Path, name: str | None) -> NDArray[Any]:
@@ -151,7 +153,7 @@ def _open_safetensors(path: Path, name: str | None) -> StoredArray:
     return StoredArray(path, 8 + header_size + offsets[0], dtype, shape)
 
 
-def _sizes(values: list[Any]) -> tuple[int, ...]:
+def _sizes(values: Collection[Any]) -> tuple[int, ...]:
     if not all(isinstance(value, int) and value >= 0 for value in values):
         raise ValueError(f"{values} are not sizes")
     return tuple(values)

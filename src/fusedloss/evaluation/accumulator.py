@@ -79,7 +79,8 @@ def _tally(
         from fusedloss.evaluation import on_dask
 
         return on_dask.tally(loss, given, progress)
-    arrays = tuple(map(as_array, given, batching.ARGUMENTS))
-    if arrays[0].size <= batching.BATCH_SIZE and not progress:
-        return Totals(loss._tally(*arrays))
+    prediction = as_array(prediction, "prediction")
+    if prediction.size <= batching.BATCH_SIZE and not progress:
+        return Totals(loss._tally(prediction, target, sample_weight))
+    arrays = [prediction, *map(as_array, given[1:], batching.ARGUMENTS[1:])]
     return sum((batch.tally(loss) for batch in batching.batches(loss, arrays, progress)), Totals())

@@ -87,8 +87,9 @@ def line_up(loss: Loss, shapes: Sequence[Shape]) -> list[Axes]:
     """Return the axes of each argument, or raise the error that `loss` has for these shapes."""
     try:
         layout = _match_axes(loss, shapes)
+        # The same call with no samples costs nothing, and finds every other misfit.
         no_samples = [
-            tuple(length if axis is None else 0 for length, axis in zip(shape, axes, strict=True))
+            tuple(n if axis is None or n == 1 else 0 for n, axis in zip(shape, axes, strict=True))
             for shape, axes in zip(shapes, layout, strict=True)
         ]
         _try_shapes(loss, no_samples)

@@ -1,6 +1,7 @@
 """The sums that any split of a data set adds up to, and the result they give."""
 
 import math
+import operator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -25,7 +26,7 @@ class Result(NamedTuple):
     """`exp(mean)`, where the loss is a plain cross-entropy over classes."""
 
 
-@dataclass(frozen=True)
+@dataclass
 class Totals:
     """The sums of `Loss._tally`, each with the rounding error that adding them has left out."""
 
@@ -37,9 +38,7 @@ class Totals:
         return Totals(*zip(*pairs, strict=True))
 
     def result(self, loss: Loss) -> Result:
-        total, weight, count, hits, sample_weight = map(
-            sum, zip(self.sums, self.errors, strict=True)
-        )
+        total, weight, count, hits, sample_weight = map(operator.add, self.sums, self.errors)
         mean = _ratio(total, weight)
         accuracy = None if loss.takes in ("values", "log_means") else _ratio(hits, sample_weight)
         perplexity = _exp(mean) if _is_log_likelihood(loss) else None
