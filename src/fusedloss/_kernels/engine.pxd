@@ -1,6 +1,6 @@
 cimport numpy as cnp
 
-from .job cimport Formula, Job, Kernels, Totals
+from .job cimport Formula, Job, Kernels, Pass, Totals
 
 
 cdef enum Reduction:
@@ -17,7 +17,7 @@ cdef class Kernel:
     cdef object rules
 
     cdef object call(self, prediction, target, sample_weight, Reduction reduction, int order,
-                     grad_out, hess_out, bint tally, int threads)
+                     grad_out, hess_out, Pass stage, int threads)
     cdef int find_class_axis(self, cnp.ndarray prediction) except -2
     cdef void choose_precision(self, Job* job, bint single) noexcept
     cdef Totals run(self, Job* job, bint single, bint mean, bint in_place, int threads) except *

@@ -96,17 +96,22 @@ cdef class Kernel:
 
     def value(self, prediction, target, sample_weight, reduction, int threads=0):
         return self.call(prediction, target, sample_weight, reduction_named(reduction), 0, None,
-                         None, False, threads)
+                         None, COMPUTE, threads)
 
     def derivatives(self, prediction, target, sample_weight, reduction, int order, grad_out=None,
                     hess_out=None, int threads=0):
         """(value, grad) for order 1, and (value, grad, hess) for order 2."""
         return self.call(prediction, target, sample_weight, reduction_named(reduction), order,
-                         grad_out, hess_out, False, threads)
+                         grad_out, hess_out, COMPUTE, threads)
 
     def tally(self, prediction, target, sample_weight, int threads=0):
         """(sum, the mean's denominator, samples counted, weight of hits, sample weight)."""
-        return self.call(prediction, target, sample_weight, SUM, 0, None, None, True, threads)
+        return self.call(prediction, target, sample_weight, SUM, 0, None, None, TALLY, threads)
+
+    def check(self, prediction, target, sample_weight, reduction):
+        """Raises what a call would, computing no loss. Returns the mean's denominator."""
+        reduction_named(reduction)
+        return self.call(prediction, target, sample_weight, SUM, 0, None, None, CHECK, 0)[1]
 
     cdef int find_class_axis(self, cnp.ndarray prediction) except -2:
         if not self.formula.over_classes:
@@ -148,14 +153,14 @@ cdef class Kernel:
         return totals
 
     cdef object call(self, prediction, target, sample_weight, Reduction reduction, int order,
-                     grad_out, hess_out, bint tally, int threads):
+                     grad_out, hess_out, Pass stage, int threads):
         cdef Job job
         cdef Axes axes
         cdef cnp.ndarray z = array_of(prediction, self.rules[0]), y = None, weight = None
         cdef cnp.ndarray losses = None, grad = None, hess = None
         find_axes(&axes, z, self.find_class_axis(z))
         job.formula = self.formula
-        job.stage = TALLY if tally else COMPUTE
+        job.stage = stage
         job.classes = z.shape[axes.class_axis] if axes.class_axis >= 0 else 1
         job.samples = cnp.PyArray_SIZE(z) // job.classes
         job.formula.per_class = 1.0 / job.classes
@@ -236,7 +241,7 @@ cdef class Kernel:
                                     job.classes if job.target_kind == LABELS else 0)
 
         cdef double total = value_of(totals.loss), denominator = value_of(totals.denominator)
-        if tally:
+        if stage != COMPUTE:
             return total, denominator, totals.count, value_of(totals.hits), value_of(totals.weight)
         cdef object value = losses
         if reduction != NONE:

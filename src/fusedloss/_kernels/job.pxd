@@ -88,11 +88,26 @@ cdef struct Team:
 ctypedef void (*Runner)(const Job*, Py_ssize_t, Py_ssize_t, char*, const Team*,
                         Totals*) noexcept nogil
 
+# A linear model, whose scores are a job's prediction.
+cdef struct Model:
+    const void* X  # in the working type
+    Py_ssize_t features, outputs
+    bint by_rows  # X's rows are contiguous; if not, its columns are
+    Py_ssize_t stride  # from one of those to the next, in values
+    const void* coef  # in the working type: a row for each output, padded with zeros
+    const double* intercept
+    Py_ssize_t block  # rows of X worked on together
+    Py_ssize_t coef_pitch, score_pitch  # the padded lengths of a row of coef, and of a block
+    Runner loss
+
 cdef struct Kernels:
     void (*plan)(Job*) noexcept nogil
     # Adds samples [start, stop) to the totals, given scratch aligned to 64 bytes. The team may be
     # NULL. It returns at the first bad value.
     Runner run
+    # The same for a model's scores, in a job of the thread's own. It adds to the gradient too.
+    void (*run_model)(const Model*, Job*, Py_ssize_t, Py_ssize_t, char*, double*,
+                      Totals*) noexcept nogil
 
 
 cdef inline void add(Sum* total, double term) noexcept nogil:

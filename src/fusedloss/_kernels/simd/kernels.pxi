@@ -24,6 +24,9 @@ include "probability_formulas.pxi"
 include "ranking.pxi"
 include "row_loop.pxi"
 
+include "products.pxi"
+include "model_loop.pxi"
+
 
 cdef void plan_job(Job* job) noexcept nogil:
     if job.formula.over_classes:
@@ -40,5 +43,5 @@ cdef void run_job(const Job* job, Py_ssize_t start, Py_ssize_t stop, char* scrat
         run_elements(job, start, stop, scratch, totals)
 
 
-cdef Kernels table = Kernels(plan=plan_job, run=run_job)
+cdef Kernels table = Kernels(plan=plan_job, run=run_job, run_model=run_model)
 kernels = PyCapsule_New(&table, "kernels", NULL)

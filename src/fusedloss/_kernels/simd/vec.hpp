@@ -355,4 +355,46 @@ INLINE void transpose(char* rows, ptrdiff_t row_stride, char* columns, ptrdiff_t
         transpose<ToColumns, Columns - 1>(rows, row_stride, columns, column_stride, count);
 }
 
+// ---- Single registers, for loops that need many sums in flight ----
+
+using Reg = Pack<real, 1>;
+
+INLINE Reg muladd(Reg a, Reg b, Reg c) { EACH(Reg, multiply_add(a.part[i], b.part[i], c.part[i])); }
+INLINE void store_reg(real* destination, Reg a) { std::memcpy(destination, &a, REGISTER_BYTES); }
+
+// The first `count` values, and zeros. Nothing past them is touched.
+template <class T> INLINE Reg load_first(const T* source, int count) {
+    if (count == REGISTER_LANES) return load_pack<Reg>(source);
+#if defined(__AVX512F__)
+    if constexpr (sizeof(T) == 4) { EACH(Reg, _mm512_maskz_loadu_ps((1 << count) - 1, source)); }
+    else { EACH(Reg, _mm512_maskz_loadu_pd((1 << count) - 1, source)); }
+#elif defined(__AVX2__)
+    auto wanted = (__m256i)(lane_numbers().part[0] < (T)count);
+    if constexpr (sizeof(T) == 4) { EACH(Reg, _mm256_maskload_ps(source, wanted)); }
+    else { EACH(Reg, _mm256_maskload_pd(source, wanted)); }
+#else
+    Reg first = 0;
+    UNROLLED(i, REGISTER_LANES - 1) if (i < count) first.part[0][i] = source[i];
+    return first;
+#endif
+}
+
+template <class R> INLINE auto sum_of_pieces(R a) {
+    if constexpr (sizeof(R) == 16) return a;
+    else return sum_of_pieces(Halves<R>::low(a) + Halves<R>::high(a));
+}
+
+// Adds the sum of each of four registers' lanes to one of four totals.
+INLINE void add_four_sums(real* totals, const Reg* four) {
+    UNROLLED(first, 4 / PIECE_LANES) {
+        Reg::Part r[PIECE_LANES];
+        UNROLLED(i, PIECE_LANES) r[i] = four[first * PIECE_LANES + i].part[0];
+        for (int half = PIECE_LANES / 2; half; half /= 2)
+            UNROLLED(i, half) r[i] =
+                shuffle<Zip<0>>(r[i], r[i + half]) + shuffle<Zip<1>>(r[i], r[i + half]);
+        auto sums = read_as<Register<real, 16>>(totals + first * PIECE_LANES) + sum_of_pieces(r[0]);
+        std::memcpy(totals + first * PIECE_LANES, &sums, 16);
+    }
+}
+
 }  // namespace

@@ -39,3 +39,8 @@ cdef extern from "vec.hpp" nogil:
 
     void rows_to_columns "transpose<true>"(char*, Py_ssize_t, char*, Py_ssize_t, Py_ssize_t)
     void columns_to_rows "transpose<false>"(char*, Py_ssize_t, char*, Py_ssize_t, Py_ssize_t)
+
+    ctypedef double Reg  # a single register, of REGISTER_LANES lanes
+    Reg load_first(const real*, int)
+    void store_reg(real*, Reg)
+    void add_four_sums(real*, const Reg*)

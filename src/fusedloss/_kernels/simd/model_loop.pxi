@@ -1,0 +1,75 @@
+# The loop of a linear model. For each block of X's rows it takes the scores, has the loss turn
+# them into their gradient, and multiplies that by the block while it is still in cache.
+
+cdef Block block_of(const Model* m, Py_ssize_t start, Py_ssize_t count,
+                    int products) noexcept nogil:
+    cdef Py_ssize_t row_stride = m.stride if m.by_rows else 1
+    cdef Block b
+    b.first = <const real*>m.X + start * row_stride
+    b.following = b.first + count * row_stride
+    b.lines = count if m.by_rows else m.features
+    b.length = m.features if m.by_rows else count
+    b.stride, b.fetched, b.fetch_rate = m.stride, 0, fetch_rate(m.outputs, products)
+    return b
+
+
+cdef void take_scores(const Model* m, Block* b, Rows scores, Py_ssize_t count) noexcept nogil:
+    cdef Rows coef = Rows(<real*>m.coef, m.coef_pitch)
+    cdef Py_ssize_t i, k
+    for k in range(m.outputs):
+        for i in range(round_up(count, LANES) // LANES):
+            store(scores.first + k * scores.pitch + i * LANES, <Vec><real>m.intercept[k])
+    (dots if m.by_rows else combine)(b, m.outputs, coef, scores)
+
+
+cdef void take_loss(const Model* m, Job* job, Rows scores, Py_ssize_t start, Py_ssize_t count,
+                    char* scratch, Totals* totals) noexcept nogil:
+    """An elementwise loss takes one output at a time, against that column of the target."""
+    cdef char* target = job.target.data
+    cdef char* weight = job.weight.data
+    cdef Py_ssize_t k
+    if weight:
+        job.weight.data += start * job.weight.strides[0]
+    job.target.data += start * job.target.strides[0]
+    for k in range(1 if job.formula.over_classes else m.outputs):
+        job.prediction.data = <char*>(scores.first + k * scores.pitch)
+        if job.grad.data:
+            job.grad.data = job.prediction.data
+        m.loss(job, 0, count, scratch, NULL, totals)
+        job.target.data += job.target.class_stride
+    job.target.data, job.weight.data = target, weight
+
+
+cdef void add_gradient(const Model* m, Block* b, Rows d_scores, Py_ssize_t count, Rows part,
+                       double* grad) noexcept nogil:
+    """Only one block is summed in the working type. A row of `grad` ends with the intercept's."""
+    cdef Py_ssize_t j, k
+    cdef Sum total
+    for k in range(m.outputs):
+        memset(d_scores.first + k * d_scores.pitch + count, 0, (-count & LANES - 1) * sizeof(real))
+    memset(part.first, 0, m.outputs * part.pitch * sizeof(real))
+    (combine if m.by_rows else dots)(b, m.outputs, d_scores, part)
+    for k in range(m.outputs):
+        for j in range(m.features):
+            grad[j] += part.first[k * part.pitch + j]
+        total = Sum(0, 0)
+        add_column(&total, d_scores.first + k * d_scores.pitch, count)
+        grad[m.features] += value_of(total)
+        grad += m.features + 1
+
+
+cdef void run_model(const Model* m, Job* job, Py_ssize_t start, Py_ssize_t stop, char* scratch,
+                    double* grad, Totals* totals) noexcept nogil:
+    cdef Rows scores = Rows(<real*>scratch, m.score_pitch)
+    cdef Rows part = Rows(scores.first + m.outputs * scores.pitch, m.coef_pitch)
+    cdef char* for_loss = <char*>(part.first + m.outputs * part.pitch)
+    cdef Py_ssize_t count
+    cdef Block b
+    while start < stop:
+        count = min(stop - start, m.block)
+        b = block_of(m, start, count, 2 if grad else 1)
+        take_scores(m, &b, scores, count)
+        take_loss(m, job, scores, start, count, for_loss, totals)
+        if grad:
+            add_gradient(m, &b, scores, count, part, grad)
+        start += count
