@@ -3,8 +3,10 @@
 from . import probability, reference
 from ._accuracy import accuracy
 from ._config import get_num_threads, set_num_threads, show_config
+from ._dropout import dropout
 from ._softmax import log_softmax, logsumexp, softmax
 from .evaluation import Accumulator, Result, evaluate
+from .linear import LinearCrossEntropy, LinearRisk, Penalty, gradient_descent, linear_cross_entropy
 from .losses import Loss
 from .losses.binary import (
     BinaryLogLoss,
@@ -57,11 +59,14 @@ __all__ = [
     "Brier",
     "Hinge",
     "Huber",
+    "LinearCrossEntropy",
+    "LinearRisk",
     "LogCosh",
     "LogLoss",
     "Logistic",
     "Loss",
     "MulticlassHinge",
+    "Penalty",
     "Pinball",
     "Result",
     "SigmoidFocal",
@@ -73,10 +78,13 @@ __all__ = [
     "accuracy",
     "binary_log_loss",
     "brier",
+    "dropout",
     "evaluate",
     "get_num_threads",
+    "gradient_descent",
     "hinge",
     "huber",
+    "linear_cross_entropy",
     "log_cosh",
     "log_loss",
     "log_softmax",
