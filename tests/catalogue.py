@@ -44,6 +44,18 @@ def tweedie_bound(z, y, **_):
     return 8 + np.abs(z) + np.abs(np.log(np.where(y > 0, y, 1)))
 
 
+def kl_scale(divergence, z, teacher, **_):
+    return divergence + np.sqrt(divergence) + np.finfo(z.dtype).eps
+
+
+def tweedie_scale(terms, z, y, power=1.5):
+    """At the minimum both terms vanish with z − log y, which is only known to its rounding."""
+    return terms + np.finfo(z.dtype).eps * np.abs(z) * np.float64(y) ** (2 - power)
+
+
+# What the error of a value is relative to, where that is more than the size of its terms.
+VALUE_SCALES = {"softmax_kl": kl_scale, "tweedie": tweedie_scale}
+
 # The function; its prediction; its target; the error bound in epsilons; options beyond the default.
 # fmt: off
 TABLE = [
@@ -124,13 +136,13 @@ class Case:
         formula, options = getattr(oracle, self.name), self.options(z.shape[-1])
         if self.targets == "values":
             z, y = (z - y).astype(z.dtype), np.zeros_like(y)
-        if not self.has_classes:
-            return oracle.elementwise(formula, z, y, **options)
-        dense = y if y.shape == z.shape else one_hot(y, z.shape[-1])
-        value, grad, hess = oracle.rows(formula, z, dense, **options)
-        if self.targets == "teacher":
-            scale = value.scale + np.sqrt(value.scale) + np.finfo(z.dtype).eps
-            value = value._replace(scale=scale)
+        if self.has_classes:
+            dense = y if y.shape == z.shape else one_hot(y, z.shape[-1])
+            value, grad, hess = oracle.rows(formula, z, dense, **options)
+        else:
+            value, grad, hess = oracle.elementwise(formula, z, y, **options)
+        if self.name in VALUE_SCALES:
+            value = value._replace(scale=VALUE_SCALES[self.name](value.scale, z, y, **options))
         return value, grad, hess
 
 

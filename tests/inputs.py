@@ -50,7 +50,7 @@ def hard_elements(case, dtype, size=400, seed=0):
         z = z + y
     elif case.targets == "amounts":
         z = np.clip(z, -_reach(dtype) / 1.5, _reach(dtype) / 1.5)
-        near = np.exp(z + rng.normal(size=size) * _spread(rng, size, 1e-6, 1))
+        near = np.exp(z.astype(dtype) + rng.normal(size=size) * _spread(rng, size, 1e-9, 1))
         least = case.settings.get("power") == 2
         counts = rng.poisson(1, size) + least
         y = np.choose(kind, [near, counts, _spread(rng, size, 1e-6, 1e6), counts])
