@@ -29,6 +29,11 @@ def minimax(f: Function, weight: Function, low: float, high: float, terms: int) 
     return list(fit)
 
 
+def exp_slope(r: mp.mpf) -> mp.mpf:
+    """S in exp(r) = 1 + r·S(r)."""
+    return mp.expm1(r) / r
+
+
 def exp_series(r: mp.mpf) -> mp.mpf:
     """P in expm1(r) = r + r²·P(r)."""
     return (mp.expm1(r) - r) / r**2
@@ -43,6 +48,7 @@ def atanh_series(square: mp.mpf) -> mp.mpf:
 if __name__ == "__main__":
     for real, exp_terms, atanh_terms in [(np.float32, 5, 4), (np.float64, 10, 9)]:
         for fit in [
+            (exp_slope, lambda r: abs(r) / mp.exp(r), -0.3467, 0.3467, exp_terms),
             (exp_series, lambda r: r**2 / abs(mp.expm1(r)), -0.3467, 0.3467, exp_terms),
             (atanh_series, lambda square: square / 2, 0.0, 1 / 9, atanh_terms),
         ]:

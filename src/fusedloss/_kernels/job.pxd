@@ -110,6 +110,10 @@ cdef struct Kernels:
                       Totals*) noexcept nogil
 
 
+cdef inline bint may_skip(const Job* job) noexcept nogil:
+    return job.weight.data != NULL or job.formula.ignore_index == job.formula.ignore_index
+
+
 cdef inline void add(Sum* total, double term) noexcept nogil:
     cdef double high = total.high + term
     cdef double kept = high - total.high

@@ -70,10 +70,6 @@ cdef void run_tasks(Schedule* s, int threads) noexcept nogil:
         parallel_for(run_task, s, s.tasks, min(threads, s.tasks), grain)
 
 
-cdef inline bint may_skip(const Job* job) noexcept nogil:
-    return job.weight.data != NULL or job.formula.ignore_index == job.formula.ignore_index
-
-
 cdef Totals execute(Job* job, const Kernels* kernels, int threads) except *:
     """Uses at most `threads` threads, or as many as the process allows if that is 0."""
     cdef Totals totals

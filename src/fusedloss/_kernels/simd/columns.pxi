@@ -20,13 +20,25 @@ cdef inline Py_ssize_t round_up(Py_ssize_t count, Py_ssize_t unit) noexcept nogi
     return (count + unit - 1) // unit * unit
 
 
+cdef inline Ahead next_batch(const Operand* x, Py_ssize_t start, Py_ssize_t count) noexcept nogil:
+    if not x.data:
+        return Ahead(<const char*>x, 0)
+    return Ahead(locate(x, start).address + count * x.strides[0], LANES * x.strides[0])
+
+
 cdef inline void fetch_ahead(Ahead* ahead) noexcept nogil:
     cdef size_t line
     for line in range((sizeof(Vec) + CACHE_LINE - 1) // CACHE_LINE):
         prefetch(ahead.address + line * CACHE_LINE)
-        if SINGLE and ahead.step == 2 * sizeof(Vec):
-            prefetch(ahead.address + line * CACHE_LINE + sizeof(Vec))
     ahead.address += ahead.step
+
+
+cdef inline void fetch_ahead_wide(Ahead* ahead) noexcept nogil:
+    """For values that may be twice as wide as a real."""
+    cdef Ahead later = Ahead(ahead.address + (ahead.step >> 1), 0)
+    if SINGLE:
+        fetch_ahead(&later)
+    fetch_ahead(ahead)
 
 
 cdef inline void* in_place(const Operand* x, Py_ssize_t start, Py_ssize_t count,
@@ -88,12 +100,21 @@ cdef inline Vec minus_target(Vec x, Targets y, Py_ssize_t i) noexcept nogil:
     return x - load(y.narrow + i)
 
 
+cdef inline Vec weight_or_one(const real* weights, Py_ssize_t i) noexcept nogil:
+    if weights:
+        return load(weights + i)
+    return 1
+
+
+cdef inline Vec weigh(Vec term, Vec weight) noexcept nogil:
+    """A sample of weight 0 counts for nothing, whatever it holds."""
+    return only(weight != 0, term * weight)
+
+
 cdef inline Vec weight_at(const real* weights, Targets y, Py_ssize_t i,
                           double ignored) noexcept nogil:
     """The samples' weights, with 0 where the target is the ignored one."""
-    cdef Vec weight = 1
-    if weights:
-        weight = load(weights + i)
+    cdef Vec weight = weight_or_one(weights, i)
     if is_wide(y):
         return unless(narrow(load_wide(y.wide + i) - ignored) == 0, weight)
     return unless(load(y.narrow + i) == ignored, weight)
@@ -132,7 +153,7 @@ cdef inline real add_column(Sum* total, const real* values, Py_ssize_t count) no
     cdef Vec least = 0
     while i < count:
         part = 0
-        stop = min(i + FLUSH * LANES, count)
+        stop = count if SINGLE else min(i + FLUSH * LANES, count)
         while i < stop:
             part = add_exactly(part, load(values + i))
             least = vmin(least, load(values + i))

@@ -24,21 +24,33 @@ cdef inline Terms pinball(Sample s, const double* option) noexcept nogil:
     return terms(nan_where(is_nan(s.residual), product(slope, s.residual)), slope, 0)
 
 
+cdef inline Mask is_near(Sample s) noexcept nogil:
+    return vabs(s.residual) < 1.3
+
+
+cdef inline Vec log_cosh_prelude(Sample s) noexcept nogil:
+    """exp(−|r|), less 1 near 0."""
+    return decay_minus(with_sign(s.residual, -1), only(is_near(s), 1))
+
+
 cdef inline Terms log_cosh(Sample s, const double* option) noexcept nogil:
     """Near 0, log cosh a = 2·atanh(tanh²(a/2)). Further out, a − ln 2 + log1p(exp(−2a))."""
-    cdef Vec a = vabs(s.residual)
-    cdef Exponential root = decay(-a)
-    cdef Vec v = root.minus_one, e = root.value * root.value, inverse = 1 / (1 + e)
-    cdef Mask near = a < 1.3
-    cdef Vec curved = log_quotient(where(near, v * v, e) / where(near, (2 + v) * (2 + v), 2 + e))
-    return terms(curved + unless(near, a - LN2),
-                 with_sign(vabs(where(near, v * (2 + v), e - 1)) * inverse, s.residual),
-                 4 * e * inverse * inverse)
+    cdef Mask near = is_near(s)
+    cdef Vec v = s.prelude, square = unless_tiny(v) * v
+    cdef Vec drop = where(near, v * (2 + v), square - 1)  # expm1(−2a)
+    cdef Vec e = where(near, (1 + v) * (1 + v), square), inverse = 1 / (1 + e)
+    cdef Vec curved = log_quotient(square / where(near, (2 + v) * (2 + v), 2 + square))
+    return terms(curved + unless(near, vabs(s.residual) - LN2),
+                 with_sign(vabs(drop) * inverse, s.residual), 4 * e * inverse * inverse)
+
+
+cdef inline Vec log_of_target(Sample s) noexcept nogil:
+    return log(s.y)
 
 
 cdef inline Vec tweedie_term(double c, Vec d, Vec grown, Vec level) noexcept nogil:
     """level·(expm1(cd) − cd) / c, given grown = level·exp(cd). It vanishes with c."""
-    if c == 0:
+    if equals(c, 0):
         return 0
     cdef Vec x = c * d
     return where(vabs(x) < SERIES_RANGE, level * d * x * exp_series(x),
@@ -47,7 +59,7 @@ cdef inline Vec tweedie_term(double c, Vec d, Vec grown, Vec level) noexcept nog
 
 cdef inline Vec exp_times(double c, Vec z) noexcept nogil:
     """exp(cz), with c not rounded to the working type."""
-    if c == 0:
+    if equals(c, 0):
         return 1
     cdef Vec bounded = clamp(z, -1e30, 1e30)
     return exp_scaled(muladd(c, bounded, (c - <real>c) * bounded), 0)
@@ -57,14 +69,14 @@ cdef inline Terms tweedie(Sample s, const double* option) noexcept nogil:
     """Written around d = z − log y, since the textbook's three terms cancel near power 1 or 2."""
     cdef double a = 2 - option[0], b = 1 - option[0]
     cdef Vec rising = exp_times(a, s.z), falling = product(s.y, exp_times(b, s.z))
-    cdef Vec d = s.z - log(s.y), level = power(s.y, a)
+    cdef Vec d = s.z - s.prelude, level = power(s.y, a)
     cdef Vec value = tweedie_term(a, d, rising, level) - tweedie_term(b, d, falling, level)
     value = where(s.y == 0, rising * (1 / a), value)
     value = where(rising + falling == INFINITY, INFINITY, value)
     cdef Terms t = terms(nan_where(is_nan(s.z) | is_nan(s.y), value), rising - falling,
                          a * rising - b * falling)
     t.bad_target = (s.y < 0) | (s.y == INFINITY)
-    if a == 0:
+    if equals(a, 0):
         t.bad_target = t.bad_target | (s.y == 0)
     return t
 
@@ -74,60 +86,76 @@ cdef inline Terms tweedie(Sample s, const double* option) noexcept nogil:
 # p = σ(z) and q = 1 − p, each to full relative accuracy.
 cdef struct Sigmoid:
     Vec p, q
+    Vec slope  # p·q
     Vec softplus  # log1p(exp(−|z|)), the part that −log p and −log q share
 
 
-cdef inline Sigmoid sigmoid(Vec z) noexcept nogil:
+cdef inline Vec lesser_odds(Sample s) noexcept nogil:
+    return decay(with_sign(s.z, -1))
+
+
+cdef inline Sigmoid sigmoid(Sample s) noexcept nogil:
+    """For a formula whose prelude is `lesser_odds`."""
     cdef Sigmoid result
-    cdef Vec e = decay(with_sign(z, -1)).value, larger = 1 / (1 + e)
-    result.p = where(z > 0, larger, e * larger)
-    result.q = where(z > 0, e * larger, larger)
+    cdef Vec e = s.prelude, larger = 1 / (1 + e)
+    result.p = where_negative(s.z, e * larger, larger)
+    result.q = where_negative(s.z, larger, e * larger)
+    result.slope = e * larger * larger
     result.softplus = log1p_unit(e)
     return result
 
 
-cdef inline Terms log_loss_of_logit(Vec z, Sigmoid f, Vec positive, Vec negative) noexcept nogil:
+cdef inline Terms log_loss_of_logit(Sample s, Vec positive, Vec negative, Vec both) noexcept nogil:
     """−positive·log p − negative·log q."""
-    cdef Vec wrong_side = product(where(z > 0, negative, positive), vabs(z))
-    return terms(muladd(positive + negative, f.softplus, wrong_side),
-                 negative * f.p - positive * f.q, (positive + negative) * (f.p * f.q))
+    cdef Sigmoid f = sigmoid(s)
+    # The maximum turns the NaN of 0·inf into 0.
+    cdef Vec wrong_side = vmax(where_negative(s.z, positive, negative) * vabs(s.z), 0)
+    return on_unit_target(s, terms(both * f.softplus + wrong_side,
+                                   muladd(negative, f.p, -positive * f.q), both * f.slope))
 
 
 cdef inline Terms on_unit_target(Sample s, Terms t) noexcept nogil:
-    t.bad_target = ~((s.y >= 0) & (s.complement >= 0))
+    t.bad_target = ~(vmin(s.complement, s.y) >= 0)
     return t
 
 
 cdef inline Terms logistic(Sample s, const double* option) noexcept nogil:
+    return log_loss_of_logit(s, s.y, s.complement, 1)
+
+
+cdef inline Terms weighted_logistic(Sample s, const double* option) noexcept nogil:
     cdef double pos_weight = option[0], smoothing = option[1]
     cdef Vec positive = muladd(s.y, pos_weight * (1 - smoothing), pos_weight * smoothing / 2)
     cdef Vec negative = muladd(s.complement, 1 - smoothing, smoothing / 2)
-    return on_unit_target(s, log_loss_of_logit(s.z, sigmoid(s.z), positive, negative))
+    return log_loss_of_logit(s, positive, negative, positive + negative)
 
 
 cdef inline Terms sigmoid_focal(Sample s, const double* option) noexcept nogil:
     """α·m^γ·ℓ for the missed mass m = 1 − p_t. With ρ = m′/m, m″/m = ρ·(q − p)."""
     cdef double gamma = option[0], alpha_positive = option[1], alpha_negative = option[2]
-    cdef Sigmoid f = sigmoid(s.z)
-    cdef Terms plain = log_loss_of_logit(s.z, f, s.y, s.complement)
+    # Below this plain loss, the result is under 1e-34 (or 1e-300), and would soon be subnormal.
+    cdef double negligible = exp((-78.5 if SINGLE else -691) / (gamma + 1))
+    cdef Sigmoid f = sigmoid(s)
+    cdef Terms plain = logistic(s, option)
     cdef Vec missed = muladd(s.y, f.q, s.complement * f.p)
-    cdef Vec focus = muladd(s.y, alpha_positive, s.complement * alpha_negative) * power(missed, gamma)
-    cdef Vec rho = (s.complement - s.y) * (f.p * f.q) / vmax(SMALLEST_NORMAL, missed)
+    cdef Vec focus = (muladd(s.y, alpha_positive, s.complement * alpha_negative)
+                      * power(unless(plain.value < negligible, missed), gamma))
+    cdef Vec rho = (s.complement - s.y) * f.slope / vmax(SMALLEST_NORMAL, missed)
     cdef Vec pull = gamma * rho * vmin(LARGEST, plain.value)
     cdef Vec bend = pull * muladd(gamma - 1, rho, f.q - f.p) + 2 * gamma * rho * plain.grad
-    return on_unit_target(s, terms(nan_where(is_nan(s.z), product(focus, plain.value)),
+    return on_unit_target(s, terms(nan_where(is_nan(s.z), vmax(focus * plain.value, 0)),
                                    focus * (pull + plain.grad), focus * (bend + plain.hess)))
 
 
 cdef inline Terms sigmoid_mse(Sample s, const double* option) noexcept nogil:
-    cdef Sigmoid f = sigmoid(s.z)
-    cdef Vec error = s.complement * f.p - s.y * f.q, slope = f.p * f.q
-    return on_unit_target(s, terms(error * error, 2 * slope * error,
-                                   2 * slope * muladd(error, f.q - f.p, slope)))
+    cdef Sigmoid f = sigmoid(s)
+    cdef Vec error = unless_tiny(muladd(s.complement, f.p, -s.y * f.q))
+    return on_unit_target(s, terms(error * error, 2 * f.slope * error,
+                                   2 * f.slope * muladd(error, f.q - f.p, unless_tiny(f.slope))))
 
 
 cdef inline Terms hinge(Sample s, const double* option) noexcept nogil:
-    cdef bint squared = option[0] != 0
+    cdef bint squared = equals(option[0], 1)
     cdef Mask positive = s.complement == 0
     cdef Vec against = where(positive, -1, 1)
     cdef Vec margin = vmax(0, muladd(against, s.z, 1))
@@ -187,30 +215,32 @@ cdef inline Terms binary_accuracy(Sample s, const double* option) noexcept nogil
 
 cdef void element_formula(const Formula* f, const Piece* p, Totals* totals) noexcept nogil:
     if is_named(f, "mse"):
-        specialise(mse, p, totals)
+        apart(run(mse, NULL, p, totals))
     elif is_named(f, "mae"):
-        specialise(mae, p, totals)
+        apart(run(mae, NULL, p, totals))
     elif is_named(f, "huber"):
-        specialise(huber, p, totals)
+        apart(run(huber, NULL, p, totals))
     elif is_named(f, "pinball"):
-        specialise(pinball, p, totals)
+        apart(run(pinball, NULL, p, totals))
     elif is_named(f, "log_cosh"):
-        specialise(log_cosh, p, totals)
+        apart(run(log_cosh, log_cosh_prelude, p, totals))
     elif is_named(f, "tweedie"):
-        specialise(tweedie, p, totals)
+        apart(run(tweedie, log_of_target, p, totals))
+    elif is_named(f, "logistic") and f.option[0] == 1 and f.option[1] == 0:
+        apart(run(logistic, lesser_odds, p, totals))
     elif is_named(f, "logistic"):
-        specialise(logistic, p, totals)
+        apart(run(weighted_logistic, lesser_odds, p, totals))
     elif is_named(f, "sigmoid_focal"):
-        specialise(sigmoid_focal, p, totals)
+        apart(run(sigmoid_focal, lesser_odds, p, totals))
     elif is_named(f, "sigmoid_mse"):
-        specialise(sigmoid_mse, p, totals)
+        apart(run(sigmoid_mse, lesser_odds, p, totals))
     elif is_named(f, "hinge"):
-        specialise(hinge, p, totals)
+        apart(run(hinge, NULL, p, totals))
     elif is_named(f, "binary_log_loss"):
-        specialise(binary_log_loss, p, totals)
+        apart(run(binary_log_loss, NULL, p, totals))
     elif is_named(f, "information"):
-        specialise(information, p, totals)
+        apart(run(information, NULL, p, totals))
     elif is_named(f, "binary_accuracy"):
-        specialise(binary_accuracy, p, totals)
+        apart(run(binary_accuracy, NULL, p, totals))
     else:
         blame(totals, FORMULA, 0)

@@ -1,6 +1,12 @@
 # The elementwise loop. It owns blocks, weights, checks, sums and outputs; a formula only maps
 # a vector of samples to its terms.
 
+cdef extern from * nogil:
+    """
+    #define APART(call) [&]() __attribute__((noinline)) { call; }()
+    """
+    void apart "APART"(int)  # compiles a call into a function of its own
+
 cdef enum:
     PIECE = 1024  # samples staged at a time, so that all buffers stay in the first-level cache
 
@@ -9,18 +15,23 @@ cdef struct Sample:
     Vec y  # the target
     Vec residual  # z − y
     Vec complement  # 1 − y
+    Vec prelude
 
 cdef struct Terms:
     Vec value, grad, hess
     Mask bad_prediction, bad_target
 
 ctypedef Terms (*ElementFormula)(Sample, const double*) noexcept nogil
+# The first steps of a long formula, which get a loop of their own. The processor overlaps the
+# rounds of two short loops better than those of a long one.
+ctypedef Vec (*Prelude)(Sample) noexcept nogil
 
 cdef struct Piece:
     Py_ssize_t start, count
     const real* z
     Targets y
     const real* weights
+    real* prelude
     real* losses
     real* grad
     real* hess
@@ -33,6 +44,7 @@ cdef struct ElementScratch:
     double y[PIECE]
     real z[PIECE]
     real weights[PIECE]
+    real prelude[PIECE]
     real losses[PIECE]
     real grad[PIECE]
     real hess[PIECE]
@@ -45,79 +57,102 @@ cdef inline Terms terms(Vec value, Vec grad, Vec hess) noexcept nogil:
     return result
 
 
-cdef inline Vec weigh(Vec term, Vec weight, Mask counted) noexcept nogil:
-    return only(counted, term * weight)
+cdef inline Sample sample_at(const Piece* p, Py_ssize_t i) noexcept nogil:
+    cdef Sample s
+    s.z = load(p.z + i)
+    s.y = target_at(p.y, i)
+    s.residual = minus_target(s.z, p.y, i)
+    s.complement = minus_target(1, p.y, i)
+    s.prelude = load(p.prelude + i)
+    return s
 
 
-cdef inline void sweep(ElementFormula formula, int order, bint weighted, Piece p, Sum* total,
-                       Totals* totals) noexcept nogil:
-    """Order −1 only checks, and 0 to 2 count derivatives. The compiler drops what goes unused."""
+cdef inline void prepare(Prelude prelude, Piece p) noexcept nogil:
+    cdef Py_ssize_t i = 0
+    while i < p.count:
+        store(p.prelude + i, prelude(sample_at(&p, i)))
+        i += LANES
+
+
+cdef inline void check(ElementFormula formula, Piece p, Totals* totals) noexcept nogil:
+    """The compiler keeps nothing of the formula here but its checks."""
+    cdef Py_ssize_t i = 0
+    cdef Terms t
+    cdef Mask counted
+    while i < p.count:
+        t = formula(sample_at(&p, i), p.option)
+        counted = weight_or_one(p.weights, i) != 0
+        if any_lane(t.bad_target & counted):
+            blame(totals, TARGET, p.start + i + first_lane(t.bad_target & counted))
+            return
+        if any_lane(t.bad_prediction & counted):
+            blame(totals, PREDICTION, p.start + i + first_lane(t.bad_prediction & counted))
+            return
+        i += LANES
+
+
+cdef inline bint sweep(ElementFormula formula, bint derivatives, bint plain, Piece p,
+                       Sum* total) noexcept nogil:
+    """Gives up at bad input. The two flags are constants, so that unused work compiles away."""
     cdef Py_ssize_t i = 0, stop
     cdef Doubles part
-    cdef Sample s
     cdef Terms t
-    cdef Vec weight, value, grad, hess
-    cdef Mask counted, bad
+    cdef Vec weight
+    if plain:
+        p.weights = NULL
+        p.losses = NULL
+        p.y.wide = NULL
     while i < p.count:
         part = 0
-        stop = min(i + FLUSH * LANES, p.count)
+        stop = p.count if SINGLE else min(i + FLUSH * LANES, p.count)
         while i < stop:
-            s.z = load(p.z + i)
-            s.y = target_at(p.y, i)
-            s.residual = minus_target(s.z, p.y, i)
-            s.complement = minus_target(1, p.y, i)
-            t = formula(s, p.option)
-
-            bad = t.bad_prediction | t.bad_target
-            value = t.value
-            grad = nan_where(is_nan(value), t.grad * p.scale)
-            hess = nan_where(is_nan(value), t.hess * p.scale)
-            if weighted:
-                weight = load(p.weights + i)
-                counted = weight != 0
-                bad = bad & counted
-                value = weigh(value, weight, counted)
-                grad = weigh(grad, weight, counted)
-                hess = weigh(hess, weight, counted)
-            if any_lane(bad):
-                blame(totals, TARGET if any_lane(bad & t.bad_target) else PREDICTION, p.start + i)
-                totals.bad_sample += first_lane(
-                    bad & t.bad_target if totals.culprit == TARGET else bad)
-                return
-
-            if order >= 0:
-                fetch_ahead(&p.next_z)
-                fetch_ahead(&p.next_y)
-                if weighted:
-                    fetch_ahead(&p.next_weights)
-                part = add_exactly(part, value)
-                if p.losses:
-                    store(p.losses + i, value)
-            if order >= 1:
-                store(p.grad + i, grad)
-            if order == 2:
-                store(p.hess + i, hess)
+            fetch_ahead(&p.next_z)
+            fetch_ahead_wide(&p.next_y)
+            t = formula(sample_at(&p, i), p.option)
+            weight = weight_or_one(p.weights, i)
+            if any_lane((t.bad_prediction | t.bad_target) & (weight != 0)):
+                return False
+            if derivatives:
+                store(p.grad + i, finished(t.grad * p.scale, t.value, p.weights, weight))
+                if p.hess:
+                    store(p.hess + i, finished(t.hess * p.scale, t.value, p.weights, weight))
+            if p.weights:
+                fetch_ahead_wide(&p.next_weights)
+                t.value = weigh(t.value, weight)
+            if p.losses:
+                store(p.losses + i, t.value)
+            part = add_exactly(part, t.value)
             i += LANES
-        if order >= 0:
-            add(total, sum_of_lanes(part))
+        add(total, sum_of_lanes(part))
+    return True
 
 
-cdef inline void specialise(ElementFormula formula, const Piece* p, Totals* totals) noexcept nogil:
-    cdef bint weighted = p.weights != NULL
-    if p.checking:
-        sweep(formula, -1, weighted, p[0], &totals.loss, totals)
-    elif p.hess:
-        sweep(formula, 2, weighted, p[0], &totals.loss, totals)
-    elif p.grad:
-        sweep(formula, 1, weighted, p[0], &totals.loss, totals)
-    else:
-        sweep(formula, 0, weighted, p[0], &totals.loss, totals)
+cdef inline Vec finished(Vec derivative, Vec value, const real* weights,
+                         Vec weight) noexcept nogil:
+    cdef Vec result = nan_where(is_nan(value), derivative)
+    if weights:
+        return weigh(result, weight)
+    return result
 
 
-cdef inline Ahead next_piece(const Operand* x, Py_ssize_t start) noexcept nogil:
-    if not x.data:
-        return Ahead(<const char*>x, 0)
-    return Ahead(locate(x, start).address + PIECE * x.strides[0], LANES * x.strides[0])
+cdef inline int run(ElementFormula formula, Prelude prelude, const Piece* p,
+                    Totals* totals) noexcept nogil:
+    cdef bint plain = not (p.weights or p.losses or p.y.wide), done = False
+    cdef Sum* total = &totals.loss
+    if not p.checking:
+        if prelude:
+            prepare(prelude, p[0])
+        if plain and p.grad:
+            done = sweep(formula, True, True, p[0], total)
+        elif plain:
+            done = sweep(formula, False, True, p[0], total)
+        elif p.grad:
+            done = sweep(formula, True, False, p[0], total)
+        else:
+            done = sweep(formula, False, False, p[0], total)
+    if not done:
+        check(formula, p[0], totals)
+    return 0
 
 
 cdef const real* without_ignored(const Job* job, Py_ssize_t start, Py_ssize_t count,
@@ -143,7 +178,7 @@ cdef void run_piece(const Job* job, Py_ssize_t start, Py_ssize_t count, ElementS
     if totals.culprit or job.stage == WEIGH:
         return
 
-    p.start, p.count, p.scale = start, count, job.scale
+    p.start, p.count, p.scale, p.prelude = start, count, job.scale, scratch.prelude
     p.checking = job.stage == CHECK
     memcpy(p.option, job.formula.option, sizeof(p.option))
     p.z = scratch.z
@@ -155,9 +190,9 @@ cdef void run_piece(const Job* job, Py_ssize_t start, Py_ssize_t count, ElementS
     p.losses = output_column(&job.losses, start, count, scratch.losses)
     p.grad = output_column(&job.grad, start, count, scratch.grad)
     p.hess = output_column(&job.hess, start, count, scratch.hess)
-    p.next_z = next_piece(&job.prediction, start)
-    p.next_y = next_piece(&job.target, start)
-    p.next_weights = next_piece(&job.weight, start)
+    p.next_z = next_batch(&job.prediction, start, PIECE)
+    p.next_y = next_batch(&job.target, start, PIECE)
+    p.next_weights = next_batch(&job.weight, start, PIECE)
 
     element_formula(&job.formula, &p, totals)
     if totals.culprit or p.checking:
@@ -172,7 +207,7 @@ cdef void run_piece(const Job* job, Py_ssize_t start, Py_ssize_t count, ElementS
     if job.stage == TALLY:
         totals.count += count_nonzero(p.weights, count) if p.weights else count
         p.option[0] = 0.5 if job.formula.on_probabilities else 0
-        sweep(binary_hit, 0, p.weights != NULL, p, &totals.hits, totals)
+        sweep(binary_hit, False, False, p, &totals.hits)
 
 
 cdef void plan_elements(Job* job) noexcept nogil:

@@ -11,7 +11,7 @@ cdef inline void label_cross_entropy(Row* row, const Sums* sums, const Formula* 
 
 cdef inline Slopes label_cross_entropy_slope(const Entry* x) noexcept nogil:
     cdef Vec e = exp_of(x), rest = others(e, &x.row.model)
-    return slopes(where(x.is_label, -rest, e), e * rest * (x.row.model.inverse * x.formula.sharpness))
+    return slopes(where(x.is_label, (e - 1) - x.row.model.rest, e), e * rest * (x.row.model.inverse * x.formula.sharpness))
 
 
 cdef inline Vec smoothed(const Entry* x) noexcept nogil:
@@ -47,7 +47,7 @@ cdef void softmax_cross_entropy(Panel* p) noexcept nogil:
         each_row(p, label_cross_entropy)
         differentiate(p, label_cross_entropy_slope, Z)
     else:
-        fold(p, soft_cross_entropy_term, 2, ADD, Z | T)
+        fold(p, soft_cross_entropy_term, 2, ADD, Z | T | FETCH_GRAD)
         each_row(p, soft_cross_entropy)
         differentiate(p, soft_cross_entropy_slope, Z | T)
 
@@ -74,7 +74,7 @@ cdef inline Focal focal(Chance c, Vec weight, const Formula* f) noexcept nogil:
 
 cdef inline void label_focal(Row* row, const Sums* sums, const Formula* f) noexcept nogil:
     cdef Focal term = focal(label_chance(row, f), row.label_weight, f)
-    row.loss = term.value
+    row.loss = nan_where(is_nan(row.model.log_sum), term.value)
     row.gain = term.pull * row.model.inverse
     row.kept[0] = term.bend
 
@@ -121,7 +121,7 @@ cdef void softmax_focal(Panel* p) noexcept nogil:
         differentiate(p, label_focal_slope, Z)
         return
     if p.job.grad.data:
-        fold(p, soft_focal_derivative_terms, 4, ADD, Z | T)
+        fold(p, soft_focal_derivative_terms, 4, ADD, Z | T | FETCH_GRAD)
     else:
         fold(p, soft_focal_term, 1, ADD, Z | T)
     each_row(p, soft_focal)
@@ -155,7 +155,7 @@ cdef inline Slopes teacher_slope(const Entry* x) noexcept nogil:
 cdef void softmax_kl(Panel* p) noexcept nogil:
     normalise_teacher(p)
     normalise(p)
-    fold(p, teacher_term, 1, ADD, Z | T)
+    fold(p, teacher_term, 1, ADD, Z | T | FETCH_GRAD)
     each_row(p, teacher_divergence)
     differentiate(p, teacher_slope, Z | T)
 
@@ -186,7 +186,7 @@ cdef inline Slopes margin_slope(const Entry* x) noexcept nogil:
 
 
 cdef void multiclass_hinge(Panel* p) noexcept nogil:
-    fold(p, rival_term, 2, MAXIMUM, Z | FETCH_AHEAD)
+    fold(p, rival_term, 2, MAXIMUM, Z | FETCH_Z | FETCH_GRAD)
     pick(p)
     each_row(p, margin_loss)
     if p.job.grad.data:

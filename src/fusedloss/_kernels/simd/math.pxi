@@ -1,4 +1,4 @@
-# Elementary functions on vectors. `tools/coefficients.py` fits the two polynomials.
+# Elementary functions on vectors. `tools/coefficients.py` fits the polynomials.
 
 cdef extern from *:
     """
@@ -10,6 +10,11 @@ cdef extern from *:
     static constexpr double SERIES_RANGE = 0.3466;  // just over half of ln 2
     """
     const double LN2, LOG2_E, LN2_HIGH, LN2_LOW, FIRST_WHOLE, SERIES_RANGE
+
+
+cdef inline bint equals(double option, double constant) noexcept nogil:
+    """Compares on the integer units, which a vector loop leaves idle."""
+    return memcmp(&option, &constant, sizeof(double)) == 0
 
 
 cdef inline Vec vabs(Vec x) noexcept nogil:
@@ -45,6 +50,11 @@ cdef inline Vec product(Vec weight, Vec x) noexcept nogil:
     return unless(weight == 0, weight * x)
 
 
+cdef inline Vec unless_tiny(Vec x) noexcept nogil:
+    """0 where the square would be subnormal, which is slow."""
+    return unless(vabs(x) < (2e-19 if SINGLE else 2e-154), x)
+
+
 cdef inline Vec nearest_whole(Vec x) noexcept nogil:
     return (x + 1.5 * FIRST_WHOLE) - 1.5 * FIRST_WHOLE
 
@@ -67,28 +77,62 @@ cdef inline Vec exp_series(Vec r) noexcept nogil:
     return muladd(odd, r, even)
 
 
-cdef inline Vec reduced_expm1(Vec x, Vec n) noexcept nogil:
-    """expm1(x − n·ln 2), for the nearest whole n."""
-    cdef Vec r = muladd(n, -LN2_LOW, muladd(n, -LN2_HIGH, x))
-    return muladd(r * r, exp_series(r), r)
+cdef inline Vec reduced_exp(Vec r) noexcept nogil:
+    """exp(r), for |r| ≤ SERIES_RANGE. The polynomial is within 1 eps."""
+    cdef Vec square, even, odd
+    if SINGLE:
+        odd = muladd(muladd(muladd(0.008290266, r, 0.041898105), r, 0.16667637), r, 0.49999148)
+        return muladd(muladd(odd, r, 0.9999997), r, 1)
+    square = r * r
+    even = muladd(2.7639248350963092e-06, square, 0.0001984117294222906)
+    odd = muladd(2.749196813372723e-07, square, 2.4801900667917863e-05)
+    even = muladd(even, square, 0.008333333383054881)
+    odd = muladd(odd, square, 0.0013888888528314556)
+    even = muladd(even, square, 0.16666666666564323)
+    odd = muladd(odd, square, 0.04166666666820736)
+    even = muladd(even, square, 1.0000000000000056)
+    odd = muladd(odd, square, 0.49999999999997974)
+    return muladd(muladd(odd, r, even), r, 1)
 
 
-cdef struct Exponential:
-    Vec value
-    Vec minus_one
+cdef inline Vec less_doublings(Vec x, Vec n, bint precise) noexcept nogil:
+    """x − n·ln 2. In one fused step it is off by |x|/40 eps in float32, and |x|/6 in float64."""
+    if FUSED and not precise:
+        return muladd(n, -LN2, x)
+    return muladd(n, -LN2_LOW, muladd(n, -LN2_HIGH, x))
 
 
-cdef inline Exponential decay(Vec x) noexcept nogil:
-    """exp(x) and expm1(x) for x ≤ 0. Below the smallest normal number, exp is 0."""
-    cdef Exponential result
+# exp(x) = scale·exp(r), for x ≤ 0. Below the smallest normal number, the scale is 0.
+cdef struct Reduced:
+    Vec scale, r
+
+
+cdef inline Reduced reduce(Vec x, bint precise) noexcept nogil:
+    cdef Reduced result
     cdef double rounder = 1.5 * FIRST_WHOLE + EXPONENT_BIAS
     cdef Vec bounded = vmax(-EXPONENT_BIAS * LN2, x)
     cdef Vec biased = muladd(bounded, LOG2_E, rounder)  # its low bits are an exponent field
-    cdef Vec scale = from_bits(bits(biased) << MANTISSA_BITS)
-    cdef Vec excess = reduced_expm1(bounded, biased - rounder)
-    result.value = muladd(scale, excess, scale)
-    result.minus_one = muladd(scale, excess, scale - 1)
+    result.scale = from_bits(bits(biased) << MANTISSA_BITS)
+    result.r = less_doublings(bounded, biased - rounder, precise)
     return result
+
+
+cdef inline Vec decay(Vec x) noexcept nogil:
+    """exp(x) for x ≤ 0, within 4 eps."""
+    cdef Reduced e = reduce(x, not SINGLE)
+    return e.scale * reduced_exp(e.r)
+
+
+cdef inline Vec decay_of_difference(Vec x) noexcept nogil:
+    """The same, for an x whose own rounding already costs |x|/2 eps."""
+    cdef Reduced e = reduce(x, False)
+    return e.scale * reduced_exp(e.r)
+
+
+cdef inline Vec decay_minus(Vec x, Vec offset) noexcept nogil:
+    """exp(x) − offset for x ≤ 0 and an offset of 0 or 1, within 1 eps."""
+    cdef Reduced e = reduce(x, True)
+    return muladd(e.scale, muladd(e.r * e.r, exp_series(e.r), e.r), e.scale - offset)
 
 
 cdef inline Vec exp_scaled(Vec x, Vec whole) noexcept nogil:
@@ -98,7 +142,7 @@ cdef inline Vec exp_scaled(Vec x, Vec whole) noexcept nogil:
     # Half the scale and twice the rest reach the largest finite number.
     cdef Vec field = clamp(n + (whole + (EXPONENT_BIAS - 1)), 0, 2 * EXPONENT_BIAS + 1)
     cdef Vec half_scale = from_bits(bits(field + FIRST_WHOLE) << MANTISSA_BITS)
-    return half_scale * muladd(reduced_expm1(bounded, n), 2, 2)
+    return half_scale * (2 * reduced_exp(less_doublings(bounded, n, not SINGLE)))
 
 
 cdef inline Vec log_quotient(Vec s) noexcept nogil:
@@ -107,8 +151,8 @@ cdef inline Vec log_quotient(Vec s) noexcept nogil:
     cdef Vec square = muladd(s, s, 1e-12 if SINGLE else 1e-30)
     cdef Vec fourth = square * square, even, odd
     if SINGLE:
-        even = muladd(0.27999127, fourth, 0.6666641)
-        odd = muladd(0.28024518, fourth, 0.400217)
+        odd = muladd(muladd(0.28024518, square, 0.27999127), square, 0.400217)
+        even = 0.6666641
     else:
         even = muladd(muladd(0.17748840334944455, fourth, 0.1358724534496707), fourth, 0.18182820731448857)
         odd = muladd(muladd(0.0989831171635238, fourth, 0.15364192148052822), fourth, 0.22222192654634387)
@@ -177,7 +221,7 @@ cdef inline Vec power(Vec x, double exponent) noexcept nogil:
     """x^exponent, for x ≥ 0 and exponent ≥ 0."""
     cdef Vec result = 1
     cdef int _
-    if exponent == 2:
+    if equals(exponent, 2):
         return x * x
     if exponent <= 5 and exponent == <int>exponent:
         for _ in range(<int>exponent):

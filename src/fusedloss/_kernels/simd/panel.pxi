@@ -11,7 +11,8 @@ cdef enum:
     MAX_LINES = 16
     MAX_SUMS = 4
     MAX_SPANS = 128  # parts of a long row that threads can share
-    PANEL_BYTES = 16384  # aim, so that later passes find the panel in the first-level cache
+    PANEL_BYTES = 8192  # aim, so that later passes find the panel in the first-level cache
+    NARROW = 80  # with fewer classes, a row's own overhead costs more than transposing
     CHUNK = 32768  # values in a tile of long rows
 
 # p = exp((z − top)/T) / (1 + rest). Keeping the largest term out of `rest` keeps the tails.
@@ -23,7 +24,6 @@ cdef struct Row:
     Vec label, label_weight
     Vec picked  # the prediction at the label
     Softmax model, teacher
-    Vec ties  # classes that share the model's top
     Vec loss
     Vec share  # of the mean's denominator
     Vec weight  # 0 for a row that does not count
@@ -37,7 +37,8 @@ cdef enum Buffer:
     EXPS, PREDICTIONS, TARGETS, TEACHER_EXPS, HESSIANS, BUFFERS
 
 cdef struct Line:
-    Py_ssize_t sample, next_sample
+    Py_ssize_t sample
+    Py_ssize_t onward  # samples from here to the line that takes its place in the next panel
     const real* z
     const real* target
     real* grad
@@ -55,7 +56,7 @@ cdef struct Panel:
     Sums* stack  # partial results of long rows
     real* buffer[<int>BUFFERS]
     Py_ssize_t first, width  # the tile's classes
-    bint normalised
+    bint normalised, picked
 
 
 cdef inline bint has_rows(const Job* job) noexcept nogil:
@@ -87,7 +88,7 @@ cdef void plan_rows(Job* job) noexcept nogil:
     cdef Plan* plan = &job.plan
     cdef Py_ssize_t classes = job.classes, lines, widest
     cdef bint strewn = is_strewn(&job.prediction) and job.prediction.shape[0] >= LANES // 2
-    plan.across = classes < max(2 * LANES, 36) or strewn
+    plan.across = classes < NARROW or strewn
     lines = PANEL_BYTES // (classes * <int>(sizeof(Vec) if plan.across else sizeof(real)))
     if strewn:
         lines = max(lines, <int>(512 // sizeof(Vec)))  # memory delivers short runs slowly
@@ -142,16 +143,25 @@ cdef void furnish(Panel* p, char* scratch) noexcept nogil:
 
 
 cdef inline real* line_of(const Panel* p, Buffer buffer, int j) noexcept nogil:
-    if not p.buffer[<int>buffer]:
-        return NULL
     return p.buffer[<int>buffer] + j * (LANES if p.job.plan.across else p.job.plan.pitch)
 
 
-cdef inline real* lane_of(const Panel* p, const Vec* field, size_t stride, int j) noexcept nogil:
+cdef inline real* lane_of(bint across, const Vec* field, size_t stride, size_t j) noexcept nogil:
     """Where line j starts in a field of the first Row or Sums, each `stride` bytes long."""
-    if p.job.plan.across:
+    if across:
         return <real*>(<char*>field + j * stride)
-    return <real*>(<char*>field + j // LANES * stride) + j % LANES
+    return <real*>(<char*>field + j // <size_t>LANES * stride) + j % <size_t>LANES
+
+
+cdef inline Ahead ahead_of(const Panel* p, const Operand* x, bint later, int j) noexcept nogil:
+    """The part of x that line j covers now, or will cover in the next tile."""
+    cdef Py_ssize_t first = p.first, samples = 0
+    if later and first + p.width < p.job.classes:
+        first += p.width
+    elif later:
+        first, samples = 0, p.line[j].onward
+    return Ahead(locate(x, p.line[j].sample).address + samples * x.strides[0] + first * x.class_stride,
+                 x.class_stride * (1 if p.job.plan.across and is_strewn(x) else LANES))
 
 
 cdef inline real* own_line(const Panel* p, const Operand* x, int j) noexcept nogil:
@@ -217,14 +227,3 @@ cdef void close_outputs(const Panel* p) noexcept nogil:
         stage_tile(p, &p.job.grad, EXPS, False)
     if is_staged(p, &p.job.hess):
         stage_tile(p, &p.job.hess, HESSIANS, False)
-
-
-cdef inline Ahead next_tile(const Panel* p, const Operand* x, int j) noexcept nogil:
-    """The part of x that line j will want next."""
-    cdef const Plan* plan = &p.job.plan
-    cdef Py_ssize_t sample = p.line[j].sample
-    cdef Py_ssize_t step = x.class_stride * (1 if plan.across and is_strewn(x) else LANES)
-    cdef const char* address = locate(x, sample).address
-    if p.first + p.width < p.job.classes:
-        return Ahead(address + (p.first + p.width) * x.class_stride, step)
-    return Ahead(address + (p.line[j].next_sample - sample) * x.strides[0], step)

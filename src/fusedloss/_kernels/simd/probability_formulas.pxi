@@ -38,7 +38,7 @@ cdef void log_loss(Panel* p) noexcept nogil:
         each_row(p, label_log_loss)
         differentiate(p, label_log_loss_slope, 0)
     else:
-        fold(p, soft_log_loss_term, 1, ADD, Z | T | FETCH_AHEAD)
+        fold(p, soft_log_loss_term, 1, ADD, Z | T | FETCH_Z | FETCH_T | FETCH_GRAD)
         each_row(p, add_sum)
         differentiate(p, soft_log_loss_slope, Z | T)
 
@@ -54,7 +54,7 @@ cdef inline Slopes brier_slope(const Entry* x) noexcept nogil:
 
 
 cdef void brier(Panel* p) noexcept nogil:
-    fold(p, brier_term, 1, ADD, Z | T | FETCH_AHEAD)
+    fold(p, brier_term, 1, ADD, Z | T | FETCH_Z | FETCH_T | FETCH_GRAD)
     each_row(p, add_sum)
     differentiate(p, brier_slope, Z | T)
 
@@ -66,7 +66,7 @@ cdef inline void entropy_term(const Entry* x, Sums* out) noexcept nogil:
 
 
 cdef void entropy(Panel* p) noexcept nogil:
-    fold(p, entropy_term, 1, ADD, Z | FETCH_AHEAD)
+    fold(p, entropy_term, 1, ADD, Z | FETCH_Z)
     each_row(p, add_sum)
 
 
@@ -75,5 +75,5 @@ cdef inline void divergence_term(const Entry* x, Sums* out) noexcept nogil:
 
 
 cdef void kl_divergence(Panel* p) noexcept nogil:
-    fold(p, divergence_term, 1, ADD, Z | T | FETCH_AHEAD)
+    fold(p, divergence_term, 1, ADD, Z | T | FETCH_Z | FETCH_T | FETCH_GRAD)
     each_row(p, add_sum)

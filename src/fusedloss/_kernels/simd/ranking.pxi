@@ -24,14 +24,25 @@ cdef inline void outranking(const Entry* x, Sums* out) noexcept nogil:
     out.of[0] = nan_where(is_nan(x.z), only(ahead, 1))
 
 
-cdef bint has_tied_label(const Panel* p) noexcept nogil:
-    cdef const Row* row
+cdef inline void level_with_label(const Entry* x, Sums* out) noexcept nogil:
+    out.of[0] = only(x.z == x.row.picked, 1)
+
+
+cdef bint has_tied_label(Panel* p) noexcept nogil:
+    """Whether any label shares the top. Where the others weigh less than the top, none can."""
+    cdef Mask doubtful = 0, tied = 0
     cdef int g
     for g in range(p.groups):
-        row = p.rows + g
-        if any_lane((row.picked == row.model.top) & (row.ties > 1) & (row.weight != 0)):
-            return True
-    return False
+        doubtful = doubtful | (is_on_top(p.rows + g) & (p.rows[g].model.rest >= 1))
+    if any_lane(doubtful):
+        fold(p, level_with_label, 1, ADD, Z)
+        for g in range(p.groups):
+            tied = tied | (is_on_top(p.rows + g) & (p.sums[g].of[0] > 1))
+    return any_lane(tied)
+
+
+cdef inline Mask is_on_top(const Row* row) noexcept nogil:
+    return (row.picked == row.model.top) & (row.weight != 0)
 
 
 cdef void rank(Panel* p, double top_k) noexcept nogil:
@@ -45,11 +56,12 @@ cdef void rank(Panel* p, double top_k) noexcept nogil:
         each_row(p, keep_peak)
         fold(p, first_peak, 1, MAXIMUM, T)
         each_row(p, label_peak)
-    pick(p)
+    if not p.picked or has_rows(p.job):
+        pick(p)
     # A softmax has found the top already. Only a tie there needs another pass.
     cdef bint known = p.normalised and top_k == 1 and not has_tied_label(p)
     if not known:
-        fold(p, outranking, 1, ADD, Z | FETCH_AHEAD)
+        fold(p, outranking, 1, ADD, Z | FETCH_Z)
     for g in range(p.groups):
         row = p.rows + g
         if known:

@@ -26,16 +26,17 @@ cdef void admit(Panel* p, Batch* batch) noexcept nogil:
     cdef const real* weights = read_weights(&job.weight, p.start, p.count, batch.staged_weights,
                                             &ignored, p.totals)
     cdef Targets labels = Targets(NULL, NULL)
+    cdef Ahead next_labels
     cdef Vec label = 0, weight
     cdef Mask bad
     cdef Py_ssize_t i = 0
     if job.target_kind == LABELS:
         labels = read_targets(&job.target, p.start, p.count, batch.staged_labels)
+        next_labels = next_batch(&job.target, p.start, p.count)
     while i < p.count and not p.totals.culprit:
-        weight = 1
-        if weights:
-            weight = load(weights + i)
+        weight = weight_or_one(weights, i)
         if job.target_kind == LABELS:
+            fetch_ahead_wide(&next_labels)
             label = target_at(labels, i)
             weight = weight_at(weights, labels, i, job.formula.ignore_index)
             bad = ~((label >= 0) & (label < <real>job.classes)
@@ -44,7 +45,6 @@ cdef void admit(Panel* p, Batch* batch) noexcept nogil:
                 blame(p.totals, TARGET, p.start + i + first_lane(bad))
         store(batch.label + i, only(weight != 0, label))
         store(batch.weight + i, weight)
-        store(batch.share + i, 1)
         i += LANES
 
 
@@ -113,28 +113,30 @@ cdef bint inspect(Panel* p) noexcept nogil:
 # ---- Between a batch and its panels ----
 
 cdef inline void deal(Panel* p, const real* values, Vec* field) noexcept nogil:
+    cdef bint across = p.job.plan.across
     cdef int j
     for j in range(p.lines):
-        if p.job.plan.across:
-            store(lane_of(p, field, sizeof(Row), j), load(values + j * LANES))
+        if across:
+            store(lane_of(across, field, sizeof(Row), j), load(values + j * LANES))
         else:
-            lane_of(p, field, sizeof(Row), j)[0] = values[p.line[j].sample - p.start]
+            lane_of(across, field, sizeof(Row), j)[0] = values[p.line[j].sample - p.start]
 
 
 cdef inline void collect(const Panel* p, const Vec* field, real* values) noexcept nogil:
+    cdef bint across = p.job.plan.across
     cdef int j
     for j in range(p.lines):
-        if p.job.plan.across:
-            store(values + j * LANES, load(lane_of(p, field, sizeof(Row), j)))
+        if across:
+            store(values + j * LANES, load(lane_of(across, field, sizeof(Row), j)))
         else:
-            values[p.line[j].sample - p.start] = lane_of(p, field, sizeof(Row), j)[0]
+            values[p.line[j].sample - p.start] = lane_of(across, field, sizeof(Row), j)[0]
 
 
 cdef void run_panel(Panel* p, Batch* batch) noexcept nogil:
     cdef const Job* job = p.job
     cdef int g
     p.groups = groups_of(&job.plan, p.lines)
-    p.normalised = False
+    p.normalised = p.picked = False
     for g in range(p.groups):
         p.rows[g].loss = p.rows[g].weight = p.rows[g].label = 0
         p.rows[g].gain = p.rows[g].label_weight = 1
@@ -176,7 +178,7 @@ cdef void run_panels(Panel* p, Batch* batch) noexcept nogil:
         p.lines = (p.count + LANES - 1) // LANES
         for j in range(p.lines):
             p.line[j].sample = p.start + j * LANES
-            p.line[j].next_sample = p.line[j].sample + p.count
+            p.line[j].onward = p.count
         run_panel(p, batch)
         return
     for i in range(p.count):
@@ -190,7 +192,7 @@ cdef void run_panels(Panel* p, Batch* batch) noexcept nogil:
         for j in range(p.lines):
             i = done + p.lines + j
             p.line[j].sample = p.start + counted[done + j]
-            p.line[j].next_sample = p.start + (counted[i] if i < count else p.count + i - count)
+            p.line[j].onward = (counted[i] if i < count else p.count + i - count) - counted[done + j]
         run_panel(p, batch)
         done += p.lines
 
@@ -200,7 +202,7 @@ cdef void add_weighted(Sum* total, real* values, const real* weights,
     """Multiplies the values by their weights, in place, and adds them to a total."""
     cdef Py_ssize_t i = 0
     while i < count:
-        store(values + i, weigh(load(values + i), load(weights + i), load(weights + i) != 0))
+        store(values + i, weigh(load(values + i), load(weights + i)))
         i += LANES
     add_column(total, values, count)
 
@@ -213,14 +215,17 @@ cdef void run_batch(Panel* p, Batch* batch) noexcept nogil:
     if totals.culprit:
         return
     if job.class_weight and job.target_kind == LABELS:
-        for i in range(p.count):
+        for i in range(round_up(p.count, LANES)):
             batch.share[i] = (<const real*>job.class_weight)[<Py_ssize_t>batch.label[i]]
     if reads_predictions(job) or reads_distributions(job):
         run_panels(p, batch)
     if totals.culprit:
         return
 
-    add_column(&totals.weight, batch.weight, p.count)
+    if may_skip(job):
+        add_column(&totals.weight, batch.weight, p.count)
+    else:
+        add(&totals.weight, p.count)
     if job.formula.weighs_mean:
         add_weighted(&totals.denominator, batch.share, batch.weight, p.count)
     else:

@@ -11,67 +11,81 @@ cdef struct Entry:
     Vec weight  # of the class
     const Row* row
     const Formula* formula
-    real* exp  # where exp((z − top)/T) is kept between passes, if it is
+    bint kept  # whether exp((z − top)/T) is kept between passes, at these addresses
+    real* exp
     real* teacher_exp
 
 cdef struct Slopes:
     Vec grad, hess
 
 cdef enum Rule:
-    ADD, MAXIMUM, SOFTMAX
+    ADD, MAXIMUM
+    ADD_BUT_ONE  # for terms in [0, 1] that reach 1: leaves one 1 out, so the others keep their digits
+    SOFTMAX  # merges two softmaxes
 
 cdef enum Reads:
     Z = 1
     T = 2
-    FETCH_AHEAD = 4  # for a formula's slowest pass, which has time to keep memory busy
+    # A slow pass has time to keep memory busy with the next tile, or with this one's gradient.
+    FETCH_Z = 4
+    FETCH_T = 8
+    FETCH_GRAD = 16
 
 ctypedef void (*Term)(const Entry*, Sums*) noexcept nogil
 ctypedef void (*RowStep)(Row*, const Sums*, const Formula*) noexcept nogil
 ctypedef Slopes (*Slope)(const Entry*) noexcept nogil
 
-# A line, and how to step through it.
+# How to step through a tile's lines.
 cdef struct Walk:
-    Line line
     Py_ssize_t steps, stride, ragged  # `ragged` classes are left after the whole vectors
     Py_ssize_t first
-    bint across, one_hot
+    bint across, one_hot, kept
     const real* class_weight
+    const real* z  # of the current line
+    const real* target
     real* exps
     real* teacher_exps
 
 
-cdef inline Vec spread(const Panel* p, const Vec* field, int j) noexcept nogil:
-    cdef const real* lanes = lane_of(p, field, sizeof(Row), j)
-    if p.job.plan.across:
+cdef inline Walk walk(const Panel* p, bint across) noexcept nogil:
+    """`across` is a constant, so that each shape gets a loop of its own."""
+    cdef const Job* job = p.job
+    cdef Walk w
+    w.first, w.across = p.first, across
+    w.steps = p.width if across else <size_t>p.width // LANES
+    w.stride = job.plan.pitch if across else LANES
+    w.ragged = 0 if across else <size_t>p.width % LANES
+    w.one_hot = not has_rows(job)
+    w.kept = job.plan.chunks == 1 and needs(job, EXPS)
+    w.class_weight = <const real*>job.class_weight
+    return w
+
+
+cdef inline Vec spread(bint across, const Vec* field, int j) noexcept nogil:
+    cdef const real* lanes = lane_of(across, field, sizeof(Row), j)
+    if across:
         return load(lanes)
     return lanes[0]
 
 
-cdef inline void spread_softmax(const Panel* p, const Softmax* f, int j,
-                                Softmax* out) noexcept nogil:
-    out.top, out.rest = spread(p, &f.top, j), spread(p, &f.rest, j)
-    out.inverse, out.log_sum = spread(p, &f.inverse, j), spread(p, &f.log_sum, j)
+cdef inline void spread_softmax(bint across, const Softmax* f, int j, Softmax* out) noexcept nogil:
+    out.top, out.rest = spread(across, &f.top, j), spread(across, &f.rest, j)
+    out.inverse, out.log_sum = spread(across, &f.inverse, j), spread(across, &f.log_sum, j)
 
 
-cdef inline Walk begin(const Panel* p, int j, Row* row) noexcept nogil:
+cdef inline void begin(const Panel* p, Walk* w, int j, Row* row) noexcept nogil:
     """Sets out on line j, with each lane of `row` describing the row that it is in."""
-    cdef const Job* job = p.job
-    cdef Walk w
-    row.label, row.picked = spread(p, &p.rows.label, j), spread(p, &p.rows.picked, j)
-    row.weight, row.gain = spread(p, &p.rows.weight, j), spread(p, &p.rows.gain, j)
-    row.kept[0], row.kept[1] = spread(p, &p.rows.kept[0], j), spread(p, &p.rows.kept[1], j)
-    row.kept[2], row.kept[3] = spread(p, &p.rows.kept[2], j), spread(p, &p.rows.kept[3], j)
-    spread_softmax(p, &p.rows.model, j, &row.model)
-    spread_softmax(p, &p.rows.teacher, j, &row.teacher)
-    w.line, w.first, w.across = p.line[j], p.first, job.plan.across
-    w.steps = p.width if w.across else p.width // LANES
-    w.stride = job.plan.pitch if w.across else LANES
-    w.ragged = 0 if w.across else p.width % LANES
-    w.one_hot = not has_rows(job)
-    w.class_weight = <const real*>job.class_weight
-    w.exps = line_of(p, EXPS, j) if job.plan.chunks == 1 else NULL
-    w.teacher_exps = line_of(p, TEACHER_EXPS, j)
-    return w
+    cdef const Row* rows = p.rows
+    cdef bint across = w.across
+    cdef Py_ssize_t offset = j * (LANES if across else p.job.plan.pitch)
+    row.label, row.picked = spread(across, &rows.label, j), spread(across, &rows.picked, j)
+    row.weight, row.gain = spread(across, &rows.weight, j), spread(across, &rows.gain, j)
+    row.kept[0], row.kept[1] = spread(across, &rows.kept[0], j), spread(across, &rows.kept[1], j)
+    row.kept[2], row.kept[3] = spread(across, &rows.kept[2], j), spread(across, &rows.kept[3], j)
+    spread_softmax(across, &rows.model, j, &row.model)
+    spread_softmax(across, &rows.teacher, j, &row.teacher)
+    w.z, w.target = p.line[j].z, p.line[j].target
+    w.exps, w.teacher_exps = p.buffer[<int>EXPS] + offset, p.buffer[<int>TEACHER_EXPS] + offset
 
 
 cdef inline Vec indices_at(const Walk* w, Py_ssize_t offset) noexcept nogil:
@@ -82,19 +96,19 @@ cdef inline Vec indices_at(const Walk* w, Py_ssize_t offset) noexcept nogil:
 
 cdef inline void enter(const Walk* w, Py_ssize_t step, Py_ssize_t at, Entry* x) noexcept nogil:
     """Loads the vector at offset `at`, whose indices x already has. Unused loads compile away."""
-    x.z = load(w.line.z + at)
+    x.z = load(w.z + at)
     x.is_label = x.index == x.row.label
     if w.one_hot:
         x.t = only(x.is_label, 1)
     else:
-        x.t = load(w.line.target + at)
-    x.weight = 1
-    if w.class_weight and w.across:
+        x.t = load(w.target + at)
+    if not w.class_weight:
+        x.weight = 1
+    elif w.across:
         x.weight = w.class_weight[w.first + step]
-    elif w.class_weight:
+    else:
         x.weight = load(w.class_weight + w.first + at)
-    x.exp = w.exps + at if w.exps else NULL
-    x.teacher_exp = w.teacher_exps + at if w.teacher_exps else NULL
+    x.kept, x.exp, x.teacher_exp = w.kept, w.exps + at, w.teacher_exps + at
 
 
 cdef inline Py_ssize_t enter_ragged(const Walk* w, Entry* x) noexcept nogil:
@@ -107,82 +121,105 @@ cdef inline Py_ssize_t enter_ragged(const Walk* w, Entry* x) noexcept nogil:
 
 # ---- Folding a tile ----
 
-cdef inline void accumulate(Vec* total, Vec term, Rule rule) noexcept nogil:
-    total[0] = total[0] + term if rule == ADD else vmax(term, total[0])
-
-
 cdef inline void fill(Sums* sums, Vec value) noexcept nogil:
     sums.of[0] = sums.of[1] = sums.of[2] = sums.of[3] = value
 
 
-cdef inline void accumulate_all(Sums* total, const Sums* term, int count, Rule rule) noexcept nogil:
+cdef inline void accumulate(Sums* total, const Sums* terms, int count, Rule rule) noexcept nogil:
     cdef int n
+    if rule == ADD_BUT_ONE:  # each lane holds back its largest term, in the second place
+        total.of[0] = total.of[0] + vmin(total.of[1], terms.of[0])
+        total.of[1] = vmax(terms.of[0], total.of[1])
+        return
     for n in range(count):
-        accumulate(&total.of[n], term.of[n], rule)
+        total.of[n] = total.of[n] + terms.of[n] if rule == ADD else vmax(terms.of[n], total.of[n])
 
 
-cdef inline void flush(Vec* total, Vec* error, Vec part) noexcept nogil:
-    cdef Vec high = total[0] + part, kept = high - total[0]
-    error[0] = error[0] + ((total[0] - (high - kept)) + (part - kept))
-    total[0] = high
+cdef inline void flush(Vec* total, Vec* error, Vec* part, bint first) noexcept nogil:
+    cdef Vec high, kept
+    if first:
+        total[0], error[0] = part[0], 0
+    else:
+        high = total[0] + part[0]
+        kept = high - total[0]
+        error[0] = error[0] + ((total[0] - (high - kept)) + (part[0] - kept))
+        total[0] = high
+    part[0] = 0
 
 
-cdef inline void fold_tile(Panel* p, Term term, int count, Rule rule, int reads) noexcept nogil:
+cdef inline real join_lanes(const Sums* sums, int n, Rule rule) noexcept nogil:
+    cdef Mask whole
+    if rule == ADD_BUT_ONE:
+        whole = sums.of[1] == 1
+        return sum_of_lanes(sums.of[0] + unless(whole, sums.of[1])) + (count_lanes(whole) - 1)
+    return sum_of_lanes(sums.of[n]) if rule == ADD else max_of_lanes(sums.of[n])
+
+
+cdef inline void fold_lines(Panel* p, Term term, int count, Rule rule, int reads,
+                            bint across) noexcept nogil:
     cdef Formula formula = p.job.formula
-    cdef Vec neutral = 0 if rule == ADD else -INFINITY, increment
+    cdef Walk w = walk(p, across)
+    cdef Vec neutral = -INFINITY if rule == MAXIMUM else 0
+    cdef Mask overlap = lane_numbers() < <real>(LANES - w.ragged)
     cdef Sums terms, part, total, error
     cdef Row row
     cdef Entry x
-    cdef Walk w
-    cdef Ahead next_z, next_target
+    cdef Ahead next_z, other
+    cdef bint to_target = reads & FETCH_T and not w.one_hot
+    cdef bint to_other = to_target or reads & FETCH_GRAD and p.job.grad.data != NULL
     cdef Py_ssize_t step, stop, at
     cdef real* result
     cdef int j, n
     x.row, x.formula = &row, &formula
     for j in range(p.lines):
-        w = begin(p, j, &row)
-        if reads & FETCH_AHEAD:
-            next_z = next_target = next_tile(p, &p.job.prediction, j)
-            if not w.one_hot:
-                next_target = next_tile(p, &p.job.target, j)
+        begin(p, &w, j, &row)
+        if reads & FETCH_Z:
+            next_z = ahead_of(p, &p.job.prediction, True, j)
+        other = Ahead(<const char*>p, 0)
+        if to_other:
+            other = ahead_of(p, &p.job.target if to_target else &p.job.grad, to_target, j)
         fill(&part, neutral)
         if w.ragged:
             enter_ragged(&w, &x)
             term(&x, &terms)
             for n in range(count):
-                part.of[n] = where(lane_numbers() < <real>(LANES - w.ragged), neutral, terms.of[n])
-        fill(&total, 0)
-        fill(&error, 0)
+                terms.of[n] = where(overlap, neutral, terms.of[n])
+            accumulate(&part, &terms, count, rule)
         x.index = indices_at(&w, 0)
-        increment = <real>(1 if w.across else LANES)
         step = at = 0
         while True:
-            stop = min(step + FLUSH, w.steps) if rule == ADD else w.steps
+            stop = w.steps if rule == MAXIMUM else min(step + FLUSH, w.steps)
             while step < stop:
-                if reads & FETCH_AHEAD:
+                if reads & FETCH_Z:
                     fetch_ahead(&next_z)
-                    if not w.one_hot:
-                        fetch_ahead(&next_target)
+                if reads & (FETCH_T | FETCH_GRAD):
+                    fetch_ahead(&other)
                 enter(&w, step, at, &x)
                 term(&x, &terms)
-                accumulate_all(&part, &terms, count, rule)
-                x.index = x.index + increment
+                accumulate(&part, &terms, count, rule)
+                x.index = x.index + <real>(1 if across else LANES)
                 at += w.stride
                 step += 1
             if step == w.steps:
                 break
             for n in range(count):
-                flush(&total.of[n], &error.of[n], part.of[n])
-            fill(&part, 0)
+                flush(&total.of[n], &error.of[n], &part.of[n], step == FLUSH)
         for n in range(count):
-            if rule == ADD and w.steps > FLUSH:
+            if rule != MAXIMUM and w.steps > FLUSH:
                 # An infinite sum leaves NaN as its rounding error.
                 part.of[n] = total.of[n] + (part.of[n] + unless(is_nan(error.of[n]), error.of[n]))
-            result = lane_of(p, &p.sums.of[n], sizeof(Sums), j)
-            if w.across:
+            result = lane_of(across, &p.sums.of[n], sizeof(Sums), j)
+            if across:
                 store(result, part.of[n])
             else:
-                result[0] = sum_of_lanes(part.of[n]) if rule == ADD else max_of_lanes(part.of[n])
+                result[0] = join_lanes(&part, n, rule)
+
+
+cdef inline void fold_tile(Panel* p, Term term, int count, Rule rule, int reads) noexcept nogil:
+    if p.job.plan.across:
+        fold_lines(p, term, count, rule, reads, True)
+    else:
+        fold_lines(p, term, count, rule, reads, False)
 
 
 # ---- Folding long rows ----
@@ -199,7 +236,7 @@ cdef inline bint is_shared(const Panel* p) noexcept nogil:
     return p.team != NULL and p.job.plan.chunks > 1
 
 
-cdef Chunks own_chunks(const Panel* p) noexcept nogil:
+cdef inline Chunks own_chunks(const Panel* p) noexcept nogil:
     cdef Py_ssize_t chunks = p.job.plan.chunks, span = 1, spans
     if not is_shared(p):
         return Chunks(0, chunks, chunks, 0, 0)
@@ -225,13 +262,12 @@ cdef inline Vec below(Vec z, Vec top, const Formula* formula) noexcept nogil:
 
 
 cdef inline void merge_softmax(Sums* a, const Sums* b, const Formula* formula) noexcept nogil:
-    """The sums are (rest, ties, top)."""
-    cdef Mask first = a.of[2] >= b.of[2]
-    cdef Vec top = vmax(a.of[2], b.of[2])
-    cdef Vec ratio = decay(below(vmin(a.of[2], b.of[2]), top, formula)).value
+    """The sums are (rest, top)."""
+    cdef Mask first = a.of[1] >= b.of[1]
+    cdef Vec top = vmax(a.of[1], b.of[1])
+    cdef Vec ratio = decay(below(vmin(a.of[1], b.of[1]), top, formula))
     a.of[0] = muladd(1 + where(first, b.of[0], a.of[0]), ratio, where(first, a.of[0], b.of[0]))
-    a.of[1] = only(first, a.of[1]) + only(b.of[2] == top, b.of[1])
-    a.of[2] = top
+    a.of[1] = top
 
 
 cdef void merge_top_two(Panel* p, Chunks* chunks, int count, Rule rule) noexcept nogil:
@@ -242,7 +278,7 @@ cdef void merge_top_two(Panel* p, Chunks* chunks, int count, Rule rule) noexcept
         if rule == SOFTMAX:
             merge_softmax(later - p.groups + g, later + g, &p.job.formula)
         else:
-            accumulate_all(later - p.groups + g, later + g, count, rule)
+            accumulate(later - p.groups + g, later + g, count, rule)
 
 
 cdef void push(Panel* p, Chunks* chunks, const Sums* sums, int count, Rule rule) noexcept nogil:
@@ -306,48 +342,62 @@ cdef inline void each_row(Panel* p, RowStep step) noexcept nogil:
         step(p.rows + g, p.sums + g, &formula)
 
 
-cdef inline void store_slopes(const Walk* w, Py_ssize_t at, const Row* row,
-                              Slopes slopes) noexcept nogil:
-    store(w.line.grad + at, only(row.weight != 0, slopes.grad * row.gain))
-    if w.line.hess:
-        store(w.line.hess + at, only(row.weight != 0, slopes.hess * row.gain))
+cdef inline void store_slope(real* destination, Vec slope, const Row* row,
+                             bint across) noexcept nogil:
+    if across:  # only such lines hold rows that do not count
+        store(destination, only(row.weight != 0, slope * row.gain))
+    else:
+        store(destination, slope * row.gain)
+
+
+cdef inline void write_lines(Panel* p, Slope slope, bint across) noexcept nogil:
+    cdef Formula formula = p.job.formula
+    cdef Walk w = walk(p, across)
+    cdef Row row
+    cdef Entry x
+    cdef Slopes current, last
+    cdef Py_ssize_t step, last_at = 0
+    cdef real* grad
+    cdef real* hess
+    cdef int j
+    x.row, x.formula = &row, &formula
+    for j in range(p.lines):
+        begin(p, &w, j, &row)
+        grad, hess = p.line[j].grad, p.line[j].hess
+        if w.ragged:  # read before the last whole vector overwrites part of it
+            last_at = enter_ragged(&w, &x)
+            last = slope(&x)
+        x.index = indices_at(&w, 0)
+        for step in range(w.steps):
+            enter(&w, step, step * w.stride, &x)
+            current = slope(&x)
+            if hess:
+                store_slope(hess + step * w.stride, current.hess, &row, across)
+            store_slope(grad + step * w.stride, current.grad, &row, across)
+            x.index = x.index + <real>(1 if across else LANES)
+        if w.ragged:
+            if hess:
+                store_slope(hess + last_at, last.hess, &row, across)
+            store_slope(grad + last_at, last.grad, &row, across)
 
 
 cdef inline void differentiate(Panel* p, Slope slope, int reads) noexcept nogil:
     """Writes the derivatives, if they are wanted. A row whose loss is NaN gets NaN throughout."""
     if not p.job.grad.data:
         return
-    cdef Formula formula = p.job.formula
     cdef Chunks chunks = own_chunks(p)
-    cdef Row row
-    cdef Entry x
-    cdef Walk w
-    cdef Slopes last
-    cdef Vec increment
-    cdef Py_ssize_t step, last_at = 0
-    cdef int j
-    for j in range(p.groups):
-        p.rows[j].gain = nan_where(is_nan(p.rows[j].loss),
-                                   p.rows[j].gain * (p.rows[j].weight * p.job.scale))
+    cdef int g
+    for g in range(p.groups):
+        p.rows[g].gain = nan_where(is_nan(p.rows[g].loss),
+                                   p.rows[g].gain * (p.rows[g].weight * p.job.scale))
     if is_shared(p):
         p.team.barrier()  # in place, no thread may write what another has yet to read
-    x.row, x.formula = &row, &formula
-    last.grad = last.hess = 0
     while advance(p, &chunks, reads):
         open_outputs(p)
-        for j in range(p.lines):
-            w = begin(p, j, &row)
-            if w.ragged:  # read before the last whole vector overwrites part of it
-                last_at = enter_ragged(&w, &x)
-                last = slope(&x)
-            x.index = indices_at(&w, 0)
-            increment = <real>(1 if w.across else LANES)
-            for step in range(w.steps):
-                enter(&w, step, step * w.stride, &x)
-                store_slopes(&w, step * w.stride, &row, slope(&x))
-                x.index = x.index + increment
-            if w.ragged:
-                store_slopes(&w, last_at, &row, last)
+        if p.job.plan.across:
+            write_lines(p, slope, True)
+        else:
+            write_lines(p, slope, False)
         close_outputs(p)
 
 
@@ -360,19 +410,28 @@ cdef inline Slopes slopes(Vec grad, Vec hess) noexcept nogil:
 cdef void pick(Panel* p) noexcept nogil:
     """Looks up each row's prediction at its label."""
     cdef const Job* job = p.job
-    cdef int lanes = LANES if job.plan.across else 1, j, lane
-    cdef Py_ssize_t pitch = job.plan.pitch if job.plan.across else 1
-    cdef const real* label
+    cdef bint across = job.plan.across
+    cdef Bits offsets[MAX_LINES]
     cdef const real* z
     cdef real* picked
+    cdef Py_ssize_t label
+    cdef int j, lane
+    p.picked = True
+    if across and job.plan.chunks == 1:
+        for j in range(p.lines):
+            offsets[j] = bits(muladd(p.rows[j].label, <real>job.plan.pitch,
+                                     lane_numbers() + FIRST_WHOLE)) - bits(FIRST_WHOLE)
+        for j in range(p.lines):
+            z, picked = p.line[j].z, <real*>&p.rows[j].picked
+            for lane in range(LANES):
+                picked[lane] = z[(<word*>&offsets[j])[lane]]
+        return
     for j in range(p.lines):
-        label = lane_of(p, &p.rows.label, sizeof(Row), j)
-        picked = lane_of(p, &p.rows.picked, sizeof(Row), j)
-        z = p.line[j].z
-        if job.plan.chunks == 1:
-            for lane in range(lanes):
-                picked[lane] = z[<Py_ssize_t>label[lane] * pitch + lane]
-        else:
-            for lane in range(min(lanes, p.start + p.count - p.line[j].sample)):
-                gather(&job.prediction, Box(p.line[j].sample + lane, 1, <Py_ssize_t>label[lane], 1),
+        picked = lane_of(across, &p.rows.picked, sizeof(Row), j)
+        for lane in range(min(LANES, p.start + p.count - p.line[j].sample) if across else 1):
+            label = <Py_ssize_t>lane_of(across, &p.rows.label, sizeof(Row), j)[lane]
+            if job.plan.chunks == 1:
+                picked[lane] = p.line[j].z[label]
+            else:
+                gather(&job.prediction, Box(p.line[j].sample + lane, 1, label, 1),
                        Grid(<char*>(picked + lane), sizeof(real), sizeof(real)))

@@ -8,77 +8,75 @@ cdef inline void teacher_logit(const Entry* x, Sums* out) noexcept nogil:
     out.of[0] = x.t
 
 
-cdef inline Vec exp_below(Vec z, Vec top, const Formula* formula) noexcept nogil:
-    """exp((z − top)/T), but NaN at an infinite top."""
-    if formula.sharpness == 1:
-        return decay(z - top).value
-    return decay((z - top) * formula.sharpness).value
+cdef inline void keep_exp(const Entry* x, real* place, Vec exponent, Sums* out) noexcept nogil:
+    out.of[0] = decay_of_difference(exponent)
+    if x.kept:
+        store(place, out.of[0])
 
 
-cdef inline void sum_exps(Vec z, Vec top, const Formula* formula, real* keep,
-                          Sums* out) noexcept nogil:
-    cdef Mask at_top = z == top
-    out.of[0] = unless(at_top, exp_below(z, top, formula))
-    out.of[1] = only(at_top, 1)
-    if keep:
-        store(keep, from_bits(bits(out.of[0]) | bits(out.of[1])))
+cdef inline void plain_exps(const Entry* x, Sums* out) noexcept nogil:
+    """For a finite top, and no temperature."""
+    keep_exp(x, x.exp, x.z - x.row.model.top, out)
 
 
 cdef inline void model_exps(const Entry* x, Sums* out) noexcept nogil:
-    sum_exps(x.z, x.row.model.top, x.formula, x.exp, out)
+    keep_exp(x, x.exp, below(x.z, x.row.model.top, x.formula), out)
 
 
 cdef inline void teacher_exps(const Entry* x, Sums* out) noexcept nogil:
-    sum_exps(x.t, x.row.teacher.top, x.formula, x.teacher_exp, out)
+    keep_exp(x, x.teacher_exp, below(x.t, x.row.teacher.top, x.formula), out)
 
 
 cdef inline Softmax* softmax_of(Panel* p, int g, Reads side) noexcept nogil:
     return &p.rows[g].model if side == Z else &p.rows[g].teacher
 
 
-cdef inline void find_softmax(Panel* p, Reads side, Term logit, Term exps) noexcept nogil:
+cdef inline void find_softmax(Panel* p, Reads side) noexcept nogil:
     """Each tile is scaled by its own maximum, so that a long row is read from memory once."""
     cdef Chunks chunks = own_chunks(p)
     cdef Softmax* f
     cdef Vec rest
+    cdef Mask infinite
     cdef int g
     while advance(p, &chunks, side):
-        fold_tile(p, logit, 1, MAXIMUM, side)
+        fold_tile(p, model_logit if side == Z else teacher_logit, 1, MAXIMUM, side)
+        infinite = 0
         for g in range(p.groups):
-            softmax_of(p, g, side).top = p.sums[g].of[2] = p.sums[g].of[0]
-        fold_tile(p, exps, 2, ADD, side | (FETCH_AHEAD if side == Z else 0))
-        for g in range(p.groups):
-            p.sums[g].of[0] = p.sums[g].of[0] + (p.sums[g].of[1] - 1)
-        absorb(p, &chunks, 3, SOFTMAX)
-    conclude(p, &chunks, 3, SOFTMAX)
+            softmax_of(p, g, side).top = p.sums[g].of[1] = p.sums[g].of[0]
+            infinite = infinite | ((vabs(p.sums[g].of[0]) == INFINITY) & (p.rows[g].weight != 0))
+        if side == T:
+            fold_tile(p, teacher_exps, 1, ADD_BUT_ONE, T | FETCH_T)
+        elif p.job.formula.sharpness != 1 or any_lane(infinite):
+            fold_tile(p, model_exps, 1, ADD_BUT_ONE, Z | FETCH_Z | FETCH_T | FETCH_GRAD)
+        else:
+            fold_tile(p, plain_exps, 1, ADD_BUT_ONE, Z | FETCH_Z | FETCH_T | FETCH_GRAD)
+        absorb(p, &chunks, 2, SOFTMAX)
+    conclude(p, &chunks, 2, SOFTMAX)
     for g in range(p.groups):
         f = softmax_of(p, g, side)
-        f.rest, f.top = p.sums[g].of[0], p.sums[g].of[2]
+        f.rest, f.top = p.sums[g].of[0], p.sums[g].of[1]
         rest = nan_where((f.top == -INFINITY) | ((f.top == INFINITY) & (f.rest > 0)), f.rest)
         f.inverse, f.log_sum = 1 / (1 + rest), log1p(rest)
 
 
 cdef void normalise(Panel* p) noexcept nogil:
-    cdef int g
-    find_softmax(p, Z, model_logit, model_exps)
-    for g in range(p.groups):
-        p.rows[g].ties = p.sums[g].of[1]
+    find_softmax(p, Z)
     p.normalised = True
 
 
 cdef void normalise_teacher(Panel* p) noexcept nogil:
-    find_softmax(p, T, teacher_logit, teacher_exps)
+    find_softmax(p, T)
 
 
-cdef inline Vec recall(const real* kept, Vec z, Vec top, const Formula* formula) noexcept nogil:
-    if kept:
-        return load(kept)
-    return where(z == top, 1, exp_below(z, top, formula))
+cdef inline Vec recall(const Entry* x, const real* place, Vec z, Vec top) noexcept nogil:
+    if x.kept:
+        return load(place)
+    return decay_of_difference(below(z, top, x.formula))
 
 
 cdef inline Vec exp_of(const Entry* x) noexcept nogil:
     """p·(1 + rest). It is 0 where its product with the row's gain would be subnormal, and slow."""
-    cdef Vec e = recall(x.exp, x.z, x.row.model.top, x.formula)
+    cdef Vec e = recall(x, x.exp, x.z, x.row.model.top)
     return unless(e < vmin(SMALLEST_NORMAL / vabs(x.row.gain), 1e-20), e)
 
 
@@ -102,13 +100,14 @@ cdef inline Chance chance(Vec e, Vec z, const Softmax* f, const Formula* formula
 
 cdef inline Chance model_chance(const Entry* x) noexcept nogil:
     cdef const Softmax* f = &x.row.model
-    return chance(recall(x.exp, x.z, f.top, x.formula), x.z, f, x.formula)
+    return chance(recall(x, x.exp, x.z, f.top), x.z, f, x.formula)
 
 
 cdef inline Chance teacher_chance(const Entry* x) noexcept nogil:
     cdef const Softmax* f = &x.row.teacher
-    return chance(recall(x.teacher_exp, x.t, f.top, x.formula), x.t, f, x.formula)
+    return chance(recall(x, x.teacher_exp, x.t, f.top), x.t, f, x.formula)
 
 
 cdef inline Chance label_chance(const Row* row, const Formula* formula) noexcept nogil:
-    return chance(recall(NULL, row.picked, row.model.top, formula), row.picked, &row.model, formula)
+    cdef Vec e = decay_of_difference(below(row.picked, row.model.top, formula))
+    return chance(e, row.picked, &row.model, formula)

@@ -106,6 +106,14 @@ INLINE Vec where(Mask mask, Vec yes, Vec no) {
 #endif
 }
 
+INLINE Vec where_negative(Vec sign, Vec yes, Vec no) {
+#if defined(__AVX2__)
+    return where(bits(sign), yes, no);
+#else
+    return where(sign < 0, yes, no);
+#endif
+}
+
 // Calls the intrinsic for the register's element type.
 #define X86_CALL(name, R, ...)                                             \
     if constexpr (std::is_same_v<R, Register<float>>)                      \
@@ -120,6 +128,12 @@ template <class R> INLINE R greater(R a, R b) { X86_CALL(max, R, a, b); }
 #else
 template <class R> INLINE R lesser(R a, R b) { return a < b ? a : b; }
 template <class R> INLINE R greater(R a, R b) { return a > b ? a : b; }
+#endif
+
+#if defined(__AVX2__) || defined(__aarch64__)
+constexpr bool FUSED = true;  // muladd rounds once
+#else
+constexpr bool FUSED = false;
 #endif
 
 template <class R> INLINE R multiply_add(R a, R b, R c) {
@@ -148,7 +162,12 @@ template <class R> struct Halves {
         return Half{a[From + I]...};
     }
     static INLINE Half low(R a) { return take<0>(a, Lanes{}); }
-    static INLINE Half high(R a) { return take<COUNT>(a, Lanes{}); }
+    static INLINE Half high(R a) {
+#if defined(__AVX2__)
+        if constexpr (sizeof(R) == 32) return (Half)_mm256_extractf128_ps((__m256)a, 1);
+#endif
+        return take<COUNT>(a, Lanes{});
+    }
     static INLINE R join(Half low, Half high) {
 #if defined(__AVX512F__)
         if constexpr (sizeof(R) == 64)
@@ -205,6 +224,16 @@ INLINE bool any_lane(Mask mask) {
 #else
     auto words = (Register<uint64_t>)mask.part[0];
     return words[0] | words[1];
+#endif
+}
+
+INLINE int count_lanes(Mask mask) {
+#if defined(__AVX2__) && !defined(__AVX512F__)
+    int count = 0;
+    UNROLLED(i, REGISTERS) count += __builtin_popcount(_mm256_movemask_ps((__m256)mask.part[i]));
+    return SINGLE ? count : count / 2;
+#else
+    return -sum_of_lanes(mask);
 #endif
 }
 

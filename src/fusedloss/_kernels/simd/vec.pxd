@@ -12,13 +12,14 @@ cdef extern from "vec.hpp" nogil:
     ctypedef size_t Bits
     ctypedef bint Mask
 
-    const bint SINGLE
+    const bint SINGLE, FUSED
     const int LANES, REGISTER_LANES, MANTISSA_BITS, EXPONENT_BIAS
     const real SMALLEST_NORMAL, LARGEST
 
     Bits bits(Vec)
     Vec from_bits(Bits)
     Vec where(Mask, Vec, Vec)
+    Vec where_negative(Vec, Vec, Vec)  # either, at −0 and NaN
     Vec vmin(Vec, Vec)  # the second, where either is NaN
     Vec vmax(Vec, Vec)
     Vec muladd(Vec, Vec, Vec)
@@ -27,6 +28,7 @@ cdef extern from "vec.hpp" nogil:
     double sum_of_lanes(Vec)
     real max_of_lanes(Vec)
     bint any_lane(Mask)
+    int count_lanes(Mask)
 
     Vec load(const real*)
     Wide load_wide(const double*)
