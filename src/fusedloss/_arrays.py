@@ -85,6 +85,16 @@ def _refuse_masked(array: NDArray[Any], name: str) -> None:
         )
 
 
+def _is_nullable_frame(values: Any) -> bool:
+    pandas = sys.modules.get("pandas")
+    return (
+        pandas is not None
+        and isinstance(values, pandas.DataFrame)
+        and any(hasattr(dtype, "numpy_dtype") for dtype in values.dtypes)
+        and all(dtype.kind in "fiub" for dtype in values.dtypes)
+    )
+
+
 def _from_container(values: Any, name: str) -> NDArray[Any]:
     if values is None or hasattr(values, "toarray"):
         kind = "None" if values is None else "sparse (use .toarray())"
@@ -96,6 +106,9 @@ def _from_container(values: Any, name: str) -> NDArray[Any]:
         device = values.__dlpack_device__()[0]
         if device not in _DLPACK_HOST_DEVICES:
             raise _not_on_cpu(name, device)
+    if _is_nullable_frame(values):  # NumPy would be handed objects
+        types = [getattr(dtype, "numpy_dtype", dtype) for dtype in values.dtypes]
+        values = values.to_numpy(working_type(np.result_type(*types)), na_value=np.nan)
     try:
         array = np.asarray(values)
     except ValueError as error:

@@ -41,24 +41,26 @@ def show_config() -> None:
     )
 
 
-def _words(path: str) -> list[str]:
+def _read(path: str) -> str:
     with open(path) as file:
-        return file.read().split()
+        return file.read()
 
 
 def cgroup_cpus(root: str = "/sys/fs/cgroup", membership: str = "/proc/self/cgroup") -> int:
     """The tightest CPU quota of this process's cgroups and their parents, rounded up."""
     groups = [""]
-    with suppress(OSError):
-        for entry in _words(membership):
-            parts = entry.rpartition(":")[2].rstrip("/").split("/")
-            groups += ["/".join(parts[: depth + 1]) for depth in range(1, len(parts))]
+    with suppress(OSError, ValueError):
+        for line in _read(membership).splitlines():
+            _, controllers, path = line.split(":", 2)
+            if not controllers or "cpu" in controllers.split(","):
+                parts = path.rstrip("/").split("/")
+                groups += ["/".join(parts[: depth + 1]) for depth in range(1, len(parts))]
     cpus = MAX_THREADS
     for group in set(groups):
         version_1 = [f"{root}/cpu{group}/cpu.cfs_{name}_us" for name in ("quota", "period")]
         for files in ([f"{root}{group}/cpu.max"], version_1):
-            with suppress(OSError):
-                quota, period = (word for file in files for word in _words(file))
+            with suppress(OSError, ValueError):
+                quota, period = (word for file in files for word in _read(file).split())
                 if quota not in ("max", "-1"):
                     cpus = min(cpus, math.ceil(int(quota) / int(period)))
     return cpus

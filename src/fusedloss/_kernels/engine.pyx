@@ -2,7 +2,8 @@
 
 cimport numpy as cnp
 from cpython.mem cimport PyMem_RawFree, PyMem_RawMalloc
-from cpython.pycapsule cimport PyCapsule_GetPointer
+from cpython.object cimport PyObject
+from cpython.pycapsule cimport PyCapsule_GetPointer, PyCapsule_New
 from libc.math cimport NAN
 from libc.stdlib cimport llabs
 from libc.string cimport strncpy
@@ -24,6 +25,7 @@ cnp.import_array()
 cdef object ndarray = np.ndarray
 
 include "operands.pxi"
+include "recycling.pxi"
 include "shapes.pxi"
 include "scheduler.pxi"
 
@@ -190,8 +192,7 @@ cdef class Kernel:
         cdef int type_number = cnp.NPY_FLOAT if single else cnp.NPY_DOUBLE
         cdef bint in_place = False
         if reduction == NONE:
-            losses = cnp.PyArray_EMPTY(axes.count, axes.shape, type_number,
-                                       cnp.PyArray_ISFORTRAN(z))
+            losses = new_output(z, axes.count, axes.shape, type_number)
         if order >= 1:
             grad = output_for(z, type_number, grad_out, "grad_out")
         if order == 2:

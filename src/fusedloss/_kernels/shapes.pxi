@@ -57,12 +57,8 @@ cdef keep_apart(cnp.ndarray output, str name, cnp.ndarray other, str other_name)
 
 
 cdef cnp.ndarray output_for(cnp.ndarray prediction, int type_number, given, str name):
-    cdef int axis
     if given is None:
-        for axis in range(prediction.ndim):
-            if prediction.strides[axis] == 0:  # a broadcast view has no order to follow
-                return cnp.PyArray_EMPTY(prediction.ndim, prediction.shape, type_number, 0)
-        return empty_like(prediction, cnp.NPY_KEEPORDER, descriptor(type_number), 0)
+        return new_output(prediction, prediction.ndim, prediction.shape, type_number)
     if (type(given) is ndarray and cnp.PyArray_TYPE(given) == type_number
             and cnp.PyArray_SAMESHAPE(given, prediction)
             and (cnp.PyArray_ISCARRAY(given) or cnp.PyArray_ISFARRAY(given))):

@@ -3,7 +3,6 @@
 
 ctypedef fused Stored:
     int8_t
-    uint8_t
     int16_t
     uint16_t
     int32_t
@@ -192,9 +191,8 @@ cdef bint convert(const char* source, Format format, Py_ssize_t count,
     cdef Py_ssize_t i
     cdef uint32_t pattern
     cdef float single
-    if format == BOOL:
-        for i in range(count):
-            out[i] = <int32_t>min(<uint8_t>source[i], <uint8_t>1)
+    if format == BOOL or format == UINT8:
+        from_bytes(source, count, out, 1 if format == BOOL else 255)
     elif format == BFLOAT16:
         for i in range(count):
             pattern = <uint32_t>(<const uint16_t*>source)[i] << 16
@@ -204,8 +202,6 @@ cdef bint convert(const char* source, Format format, Py_ssize_t count,
         from_halves(source, count, out)
     elif format == INT8:
         cast(<const int8_t*>source, count, out)
-    elif format == UINT8:
-        cast(<const uint8_t*>source, count, out)
     elif format == INT16:
         cast(<const int16_t*>source, count, out)
     elif format == UINT16:

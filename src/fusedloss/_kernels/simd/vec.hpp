@@ -286,6 +286,22 @@ INLINE Doubles add_exactly(Doubles sum, Vec a) {
     EACH(Doubles, sum.part[i] + (SINGLE ? wide.part[i] + wide.part[Wide::PARTS - 1 - i] : wide.part[i]));
 }
 
+// Converts bytes, counting any above `most` as that.
+template <class T> INLINE void from_bytes(const char* source, ptrdiff_t count, T* destination, uint8_t most) {
+    ptrdiff_t i = 0;
+#if defined(__AVX2__)
+    for (; i + 8 <= count; i += 8) {
+        __m128i bytes = _mm_min_epu8(_mm_loadl_epi64((const __m128i*)(source + i)), _mm_set1_epi8(most));
+        if constexpr (sizeof(T) == 4)
+            _mm256_storeu_ps(destination + i, _mm256_cvtepi32_ps(_mm256_cvtepu8_epi32(bytes)));
+        else
+            UNROLLED(half, 2) _mm256_storeu_pd(destination + i + 4 * half,
+                _mm256_cvtepi32_pd(_mm_cvtepu8_epi32(half ? _mm_srli_epi64(bytes, 32) : bytes)));
+    }
+#endif
+    for (; i < count; i++) destination[i] = int32_t((uint8_t)source[i] < most ? (uint8_t)source[i] : most);
+}
+
 // Converts IEEE binary16 values.
 template <class T> INLINE void from_halves(const char* source, ptrdiff_t count, T* destination) {
     ptrdiff_t i = 0;

@@ -37,6 +37,7 @@ cdef extern from "vec.hpp" nogil:
     Wide widen(Vec)
     Vec narrow(Wide)
     Doubles add_exactly(Doubles, Vec)
+    void from_bytes(const char*, Py_ssize_t, void*, unsigned char)
     void from_halves(const char*, Py_ssize_t, void*)
 
     void rows_to_columns "transpose<true>"(char*, Py_ssize_t, char*, Py_ssize_t, Py_ssize_t)

@@ -1,0 +1,108 @@
+# Recycles the memory of large outputs.
+#
+# malloc gives a large block back to the system when it is freed, and the system clears every page
+# of the next one. That takes longer than most losses do, and a training loop would pay it on each
+# step. So the last blocks to be freed are kept for the next outputs of the same size. They are
+# marked as free, so the system can take their pages whenever it needs them.
+
+cdef extern from *:
+    """
+    #ifdef __linux__
+    #include <sys/mman.h>
+    #include <unistd.h>
+    #endif
+    static bool offer_pages(void* block, size_t size) {
+    #if defined(__linux__) && defined(MADV_FREE)
+        size_t page = sysconf(_SC_PAGESIZE), skip = -(size_t)block % page;
+        return madvise((char*)block + skip, (size - skip) / page * page, MADV_FREE) == 0;
+    #else
+        return false;
+    #endif
+    }
+    """
+    bint offer_pages(void* block, size_t size)
+
+    ctypedef struct PyDataMemAllocator:
+        void* ctx
+        void* (*malloc)(void*, size_t) noexcept
+        void (*free)(void*, void*, size_t) noexcept
+
+    ctypedef struct PyDataMem_Handler:
+        char name[127]
+        PyDataMemAllocator allocator
+
+    PyObject* PyDataMem_DefaultHandler
+    object PyDataMem_SetHandler(object)
+    object PyDataMem_GetHandler()
+
+cdef enum:
+    LEAST_RECYCLED = 33554432  # 32 MiB: malloc itself keeps smaller blocks
+    MOST_RECYCLED = 1073741824
+    SPARES = 2  # a gradient and a Hessian
+
+cdef struct Block:
+    void* data
+    size_t size
+
+# NumPy holds the GIL when it allocates or frees an array, which guards these.
+cdef Block spares[SPARES]
+cdef PyDataMem_Handler recycling_handler = (
+    <PyDataMem_Handler*>PyCapsule_GetPointer(<object>PyDataMem_DefaultHandler, "mem_handler"))[0]
+cdef PyDataMemAllocator numpy_allocator = recycling_handler.allocator
+
+
+cdef void release(Block* spare) noexcept:
+    if spare.data:
+        numpy_allocator.free(numpy_allocator.ctx, spare.data, spare.size)
+    spare[0] = Block(NULL, 0)
+
+
+cdef void* take_block(void* context, size_t size) noexcept:
+    cdef void* data
+    cdef int i
+    for i in range(SPARES):
+        if spares[i].size == size:
+            data, spares[i] = spares[i].data, Block(NULL, 0)
+            return data
+    for i in range(SPARES):
+        release(spares + i)
+    return numpy_allocator.malloc(context, size)
+
+
+cdef void keep_block(void* context, void* data, size_t size) noexcept:
+    if not (LEAST_RECYCLED <= size <= MOST_RECYCLED and offer_pages(data, size)):
+        numpy_allocator.free(context, data, size)
+        return
+    if spares[0].data:
+        release(spares + 1)
+        spares[1] = spares[0]
+    spares[0] = Block(data, size)
+
+
+strncpy(recycling_handler.name, "fusedloss", sizeof(recycling_handler.name))
+recycling_handler.allocator.malloc = take_block
+recycling_handler.allocator.free = keep_block
+cdef object recycler = PyCapsule_New(&recycling_handler, "mem_handler", NULL)
+
+
+cdef cnp.ndarray new_output(cnp.ndarray like, int ndim, cnp.npy_intp* shape, int type_number):
+    """An empty array, in the memory order of `like` as far as that can be followed."""
+    cdef Py_ssize_t size = cnp.PyArray_MultiplyList(shape, ndim)
+    if (size * (4 if type_number == cnp.NPY_FLOAT else 8) < LEAST_RECYCLED
+            or PyDataMem_GetHandler() is not <object>PyDataMem_DefaultHandler):
+        return empty(like, ndim, shape, type_number)
+    usual = PyDataMem_SetHandler(recycler)
+    try:
+        return empty(like, ndim, shape, type_number)
+    finally:
+        PyDataMem_SetHandler(usual)
+
+
+cdef inline cnp.ndarray empty(cnp.ndarray like, int ndim, cnp.npy_intp* shape, int type_number):
+    cdef bint ordered = ndim == like.ndim
+    cdef int axis
+    for axis in range(like.ndim):
+        ordered &= like.strides[axis] != 0  # a broadcast view has no order to follow
+    if ordered:
+        return empty_like(like, cnp.NPY_KEEPORDER, descriptor(type_number), 0)
+    return cnp.PyArray_EMPTY(ndim, shape, type_number, cnp.PyArray_ISFORTRAN(like))
