@@ -17,12 +17,12 @@ def pandas(x):
 
 
 def pandas_nullable(x):
-    return pandas(x).convert_dtypes(convert_integer=x.dtype.kind == "i")
+    return pandas(x).astype("boolean" if x.dtype == bool else x.dtype.name.capitalize())
 
 
 def pandas_arrow(x):
     library("pyarrow")
-    return pandas(x).convert_dtypes(convert_integer=x.dtype.kind == "i", dtype_backend="pyarrow")
+    return pandas(x).astype(f"{x.dtype.name}[pyarrow]")
 
 
 def polars(x):
