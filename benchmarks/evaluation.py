@@ -78,7 +78,10 @@ def accuracy_cases() -> Cases:
     logits, labels = classified(16384, 1000)
     yield "soft targets, 16384 × 1000", pair(CE, logits, fl.softmax(logits[::-1]))
     yield "Fortran order, 16384 × 1000", pair(CE, np.asfortranarray(logits), labels)
-    yield "logistic, 16384000", pair(fl.Logistic(), logits.ravel(), logits[::-1].ravel() > 0)
+    yield "multiclass hinge, 16384 × 1000", pair(fl.MulticlassHinge(), logits, labels)
+    yield "Brier, 16384 × 1000", pair(fl.Brier(), fl.softmax(logits), labels)
+    for loss in (fl.Logistic(), fl.Hinge()):
+        yield f"{loss.name}, 16384000", pair(loss, logits.ravel(), logits[::-1].ravel() > 0)
 
 
 def accumulated(batches: list[tuple[Array, Array]]) -> tuple[float, ...]:

@@ -81,6 +81,11 @@ def test_columns_of_a_dask_data_frame():
     assert fl.evaluate(fl.MAE(), frame.forecast, frame.actual).mean == close(expected)
 
 
+def test_a_delayed_value_is_refused():
+    with pytest.raises(TypeError, match="from_delayed"):
+        fl.evaluate(CE, dask.delayed(LOGITS), LABELS)
+
+
 def test_shapes_are_checked_before_anything_runs():
     with pytest.raises(ValueError, match=r"\(239,\)"):
         fl.evaluate(CE, da.from_array(LOGITS, chunks=30), LABELS[1:])

@@ -77,7 +77,8 @@ def _cuts(prediction: Sliceable, axes: Sequence[int]) -> dict[int, list[slice]]:
     cuts = {}
     for axis in sorted(axes, key=lambda axis: abs(strides[axis])):
         length = max(shape[axis], 1)  # an empty set is one batch, whose types are checked
-        step = min(length, max(BATCH_SIZE // max(size, 1), 1))
+        count = math.ceil(length / max(BATCH_SIZE // max(size, 1), 1))
+        step = math.ceil(length / count)  # even parts, since a short last one would idle threads
         cuts[axis] = [slice(start, start + step) for start in range(0, length, step)]
         size *= step
     return dict(reversed(cuts.items()))

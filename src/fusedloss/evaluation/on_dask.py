@@ -10,6 +10,7 @@ from typing import Any
 import dask
 import dask.array as da
 import numpy as np
+from dask.delayed import Delayed
 from numpy.typing import NDArray
 
 from fusedloss._arrays import as_array
@@ -56,6 +57,8 @@ def _sized(array: Any, name: str) -> Any:
     """Return a NumPy array, or a Dask array whose chunk sizes are known."""
     if not dask.is_dask_collection(array):
         return as_array(array, name)
+    if isinstance(array, Delayed):
+        raise TypeError(f"{name} is a Delayed, whose shape is unknown; use dask.array.from_delayed")
     array = da.asarray(array)
     # Filters and data frames leave sizes unknown. Finding them works in place, hence the copy.
     return array.copy().compute_chunk_sizes() if np.isnan(array.size) else array
