@@ -1,9 +1,12 @@
 """Compiles the engine, and the kernels once for each instruction set and precision.
 
 FUSEDLOSS_OPENMP=0 builds without threads, and =1 with them where that is not the default.
+FUSEDLOSS_HIGHEST_ISA=baseline or =avx2 saves time by leaving out the instruction sets above it.
 """
 
 import os
+import shutil
+import subprocess
 import sys
 import sysconfig
 from pathlib import Path
@@ -11,6 +14,7 @@ from pathlib import Path
 import numpy
 from Cython.Build import cythonize
 from setuptools import Extension, setup
+from setuptools.command.build_ext import build_ext
 
 KERNELS = Path("src/fusedloss/_kernels")
 GENERATED = Path("build/cython")
@@ -19,12 +23,19 @@ SOURCES = [str(p) for kind in ("hpp", "pxi", "pxd") for p in sorted(KERNELS.rglo
 # A second OpenMP runtime beside PyTorch's can crash on macOS and Windows.
 OPENMP = os.environ.get("FUSEDLOSS_OPENMP", "1" if sys.platform == "linux" else "0") == "1"
 
+# On macOS one build can be for another processor, or for both.
+MACOS = sys.platform == "darwin"
+TARGET = (MACOS and os.environ.get("ARCHFLAGS")) or sysconfig.get_platform()
+
 INSTRUCTION_SETS: dict[str, list[str]] = {"baseline": []}
-if sysconfig.get_platform().endswith(("x86_64", "amd64")):
+if any(name in TARGET for name in ("x86_64", "amd64", "universal2")):
     INSTRUCTION_SETS["avx2"] = ["-mavx2", "-mfma", "-mf16c"]
     INSTRUCTION_SETS["avx512"] = INSTRUCTION_SETS["avx2"] + [
         f"-mavx512{part}" for part in ("f", "dq", "bw", "vl")
     ]
+if highest := os.environ.get("FUSEDLOSS_HIGHEST_ISA"):
+    for name in list(INSTRUCTION_SETS)[("baseline", "avx2", "avx512").index(highest) + 1 :]:
+        del INSTRUCTION_SETS[name]
 
 FLAGS = [
     "-std=c++17",
@@ -37,7 +48,45 @@ FLAGS = [
     "-ffp-contract=off",  # only `muladd` fuses, so a value has the same bits with its gradient
 ]
 # GCC would undo the interleaving of a vector's two registers, and copy loops for each option.
-KERNEL_FLAGS = ["-fno-tree-ter", "-fno-unswitch-loops", "-Wno-uninitialized"]
+GCC_FLAGS = ["-fno-tree-ter", "-fno-unswitch-loops"]
+KERNEL_FLAGS = [*GCC_FLAGS, "-Wno-uninitialized"]
+
+
+class Build(build_ext):
+    """Chooses a compiler that has GCC's vector extensions, and spells the flags for it."""
+
+    def build_extensions(self) -> None:
+        self.is_clang = True
+        if self.compiler.compiler_type == "msvc":
+            if not self.compiler.initialized:
+                self.compiler.initialize(self.plat_name)
+            self.compiler.cc = find_clang_cl(Path(self.compiler.cc))
+            self.compiler.compile_options.remove("/GL")
+        else:
+            version = subprocess.check_output([*self.compiler.compiler_cxx, "--version"])
+            self.is_clang = b"clang" in version
+        for module in self.extensions:
+            flags = module.extra_compile_args
+            module.extra_compile_args = [word for flag in flags for word in self.spell(flag)]
+        super().build_extensions()
+
+    def spell(self, flag: str) -> list[str]:
+        if self.is_clang and flag in GCC_FLAGS:
+            return []
+        if self.compiler.compiler_type == "msvc":
+            return [f"/clang:{flag}"]
+        return ["-Xarch_x86_64", flag] if MACOS and flag.startswith("-m") else [flag]
+
+
+def find_clang_cl(cl: Path) -> str:
+    """On the PATH, or else in the Visual Studio that `cl` belongs to."""
+    bundled = (folder / "Llvm/x64/bin/clang-cl.exe" for folder in cl.parents)
+    for candidate in ("clang-cl", *map(str, bundled)):
+        if found := shutil.which(candidate):
+            return found
+    raise SystemExit(
+        "fusedloss needs clang-cl on Windows: add 'C++ Clang tools for Windows' to Visual Studio"
+    )
 
 
 def extension(
@@ -67,7 +116,12 @@ def kernels(isa: str, real: str) -> Extension:
 
 extensions = [kernels(isa, real) for isa in INSTRUCTION_SETS for real in ("float", "double")]
 extensions += [
-    extension(path.stem, path, ["-fopenmp"] if OPENMP and path.stem == "threads" else [], [])
+    extension(
+        path.stem,
+        path,
+        ["-fopenmp"] if OPENMP and path.stem == "threads" else [],
+        [("BUILT_ISAS", str(len(INSTRUCTION_SETS)))],
+    )
     for path in sorted(KERNELS.glob("*.pyx"))
 ]
 
@@ -85,5 +139,6 @@ setup(
             "initializedcheck": False,
         },
     ),
+    cmdclass={"build_ext": Build},
     options={"build_ext": {"parallel": os.cpu_count()}},
 )

@@ -20,9 +20,10 @@ cdef extern from *:
     #endif
     """
     int vector_level()
+    const int BUILT_ISAS  # from setup.py
 
 ISAS = ("baseline", "avx2", "avx512")
 
 
 def available_isas():
-    return ISAS[:vector_level() + 1]
+    return ISAS[:min(vector_level() + 1, BUILT_ISAS)]
