@@ -405,7 +405,10 @@ INLINE void transpose(char* rows, ptrdiff_t row_stride, char* columns, ptrdiff_t
 using Reg = Pack<real, 1>;
 
 INLINE Reg muladd(Reg a, Reg b, Reg c) { EACH(Reg, multiply_add(a.part[i], b.part[i], c.part[i])); }
-INLINE void store_reg(real* destination, Reg a) { std::memcpy(destination, &a, REGISTER_BYTES); }
+INLINE void add_to(real* totals, Reg a) {
+    Reg::Part sums = read_as<Reg::Part>(totals) + a.part[0];
+    std::memcpy(totals, &sums, REGISTER_BYTES);
+}
 
 // The first `count` values, and zeros. Nothing past them is touched.
 template <class T> INLINE Reg load_first(const T* source, int count) {
@@ -424,22 +427,29 @@ template <class T> INLINE Reg load_first(const T* source, int count) {
 #endif
 }
 
+// The same, read once: GCC would read it again for each use.
+INLINE Reg load_held(const real* source, int count) {
+    Reg::Part held = load_first(source, count).part[0];
+#if defined(X86)
+    __asm__("" : "+v"(held));
+#endif
+    EACH(Reg, held);
+}
+
 template <class R> INLINE auto sum_of_pieces(R a) {
     if constexpr (sizeof(R) == 16) return a;
     else return sum_of_pieces(Halves<R>::low(a) + Halves<R>::high(a));
 }
 
 // Adds the sum of each of four registers' lanes to one of four totals.
-INLINE void add_four_sums(real* totals, const Reg* four) {
-    UNROLLED(first, 4 / PIECE_LANES) {
-        Reg::Part r[PIECE_LANES];
-        UNROLLED(i, PIECE_LANES) r[i] = four[first * PIECE_LANES + i].part[0];
-        for (int half = PIECE_LANES / 2; half; half /= 2)
-            UNROLLED(i, half) r[i] =
-                shuffle<Zip<0>>(r[i], r[i + half]) + shuffle<Zip<1>>(r[i], r[i + half]);
-        auto sums = read_as<Register<real, 16>>(totals + first * PIECE_LANES) + sum_of_pieces(r[0]);
-        std::memcpy(totals + first * PIECE_LANES, &sums, 16);
-    }
+INLINE void add_four_sums(real* totals, Reg a, Reg b, Reg c, Reg d) {
+    auto pair = [](auto x, auto y) { return shuffle<Zip<0>>(x, y) + shuffle<Zip<1>>(x, y); };
+    auto add = [](real* to, auto pieces) {
+        auto sums = read_as<Register<real, 16>>(to) + sum_of_pieces(pieces);
+        std::memcpy(to, &sums, 16);
+    };
+    if (SINGLE) add(totals, pair(pair(a.part[0], c.part[0]), pair(b.part[0], d.part[0])));
+    else add(totals, pair(a.part[0], b.part[0])), add(totals + 2, pair(c.part[0], d.part[0]));
 }
 
 }  // namespace

@@ -45,5 +45,6 @@ cdef extern from "vec.hpp" nogil:
 
     ctypedef double Reg  # a single register, of REGISTER_LANES lanes
     Reg load_first(const real*, int)
-    void store_reg(real*, Reg)
-    void add_four_sums(real*, const Reg*)
+    Reg load_held(const real*, int)
+    void add_to(real*, Reg)
+    void add_four_sums(real*, Reg, Reg, Reg, Reg)
