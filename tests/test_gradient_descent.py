@@ -1,3 +1,8 @@
+import re
+import subprocess
+import sys
+from pathlib import Path
+
 import numpy as np
 import pytest
 from scipy import optimize, stats
@@ -180,3 +185,12 @@ def test_a_start_at_the_optimum_takes_no_step():
 def test_bad_options_are_named(bad):
     with pytest.raises(ValueError, match=next(iter(bad))):
         fl.gradient_descent(fl.LinearRisk(*DIABETES, fl.MSE()), **bad)
+
+
+def test_the_training_example(tmp_path):
+    script, plot = Path(__file__).parents[1] / "examples" / "train_linear.py", tmp_path / "plot.png"
+    printed = subprocess.check_output([sys.executable, script, plot], text=True)
+    ends = dict(re.findall(r"(.*): accuracy .* ([\d.]+)% at the end", printed))
+    assert float(ends["logistic"]) > 80
+    assert float(ends["MSE of a sigmoid"]) < 5
+    assert plot.read_bytes().startswith(b"\x89PNG")
