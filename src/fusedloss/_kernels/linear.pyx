@@ -153,7 +153,7 @@ cdef Py_ssize_t count_tasks(const Model* m, Py_ssize_t samples) noexcept:
     """A power of two, which shares out evenly among the usual numbers of threads."""
     cdef Py_ssize_t coefficients = m.outputs * (m.features + PADDING), tasks = 1
     cdef Py_ssize_t most = min(MAX_TASKS, samples * coefficients // TASK_WORK,
-                               samples // (TASK_ROWS * m.outputs),
+                               max(2, samples // (TASK_ROWS * m.outputs)),
                                GRADIENTS_BYTES // (8 * coefficients))
     while 2 * tasks <= most:
         tasks *= 2

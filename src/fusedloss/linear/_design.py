@@ -53,35 +53,50 @@ class Design:
         with_grad: bool,
     ) -> tuple[float, Vector | None]:
         """The summed loss of the scores, and its gradient with the intercept's as a last column."""
-        if (
+        fused = (
             not self._sparse
-            and is_plain(self._X, self.dtype)
             and len(coef) <= _FUSED_OUTPUTS
             and 0 < coef.size <= _FUSED_COEFFICIENTS
-        ):
+        )
+        if fused and is_plain(self._X, self.dtype):
             return fused_loss(kernel, self._X, coef, intercept, target, weights, with_grad)
 
+        block_loss = fused_loss if fused else _unfused_loss
         total, grad = 0.0, np.zeros((len(coef), self.features + 1))
-        threads = 0 if self._sparse else 1  # BLAS's own threads are still spinning
-        with np.errstate(over="ignore", invalid="ignore"):
-            narrow_coef, narrow_intercept = coef.astype(self.dtype), intercept.astype(self.dtype)
-            for rows, block in self._blocks(len(coef)):
-                scores = block @ narrow_coef.T
-                scores += narrow_intercept
-                call = scores, target[rows], None if weights is None else weights[rows], "sum"
-                if not with_grad:
-                    total += kernel.value(*call, threads)
-                    continue
-                value, d_scores = kernel.derivatives(*call, 1, scores, None, threads)
-                total += value
-                grad[:, :-1] += d_scores.T @ block
-                grad[:, -1] += np.ones(len(d_scores), self.dtype) @ d_scores
+        for rows, block in self._blocks(len(coef)):
+            block_weights = None if weights is None else weights[rows]
+            value, part = block_loss(
+                kernel, block, coef, intercept, target[rows], block_weights, with_grad
+            )
+            total += value
+            if part is not None:
+                grad += part
         return total, grad if with_grad else None
 
     def _blocks(self, outputs: int) -> Iterable[tuple[slice, Any]]:
         if self._sparse:
             return [(slice(None), self._X)]
         return row_blocks(self._X, self.dtype, outputs)
+
+
+@np.errstate(over="ignore", invalid="ignore")
+def _unfused_loss(
+    kernel: Kernel,
+    X: Any,
+    coef: Vector,
+    intercept: Vector,
+    target: NDArray[Any],
+    weights: NDArray[Any] | None,
+    with_grad: bool,
+) -> tuple[float, NDArray[Any] | None]:
+    """What `fused_loss` gives, from X's own products."""
+    scores = X @ coef.T.astype(X.dtype, copy=False)
+    scores += intercept.astype(X.dtype)
+    threads = 1 if isinstance(X, np.ndarray) else 0  # BLAS's threads are still spinning
+    if not with_grad:
+        return kernel.value(scores, target, weights, "sum", threads), None
+    value, d_scores = kernel.derivatives(scores, target, weights, "sum", 1, scores, None, threads)
+    return value, np.column_stack([d_scores.T @ X, np.ones(len(scores), X.dtype) @ d_scores])
 
 
 def _checked_sparse(X: Any) -> Any:
