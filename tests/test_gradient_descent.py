@@ -165,6 +165,12 @@ def test_a_kink_does_not_pass_for_convergence():
     assert "kink" in result.message
 
 
+def test_the_step_stays_finite_where_the_risk_has_no_minimum():
+    risk = fl.LinearRisk([[1e-3], [-1e-3]], [1, 0], fl.Logistic(), intercept=False)
+    result = fl.gradient_descent(risk, tol=0, max_iter=8000)
+    assert result.fun < 1e-290
+
+
 def test_a_start_at_the_optimum_takes_no_step():
     result = fl.gradient_descent(fl.LinearRisk([[1.0], [2.0]], [0.0, 0.0], fl.MSE()), tol=0)
     assert (result.success, result.nit, result.fun) == (True, 0, 0.0)

@@ -1,6 +1,7 @@
 """Proximal gradient descent on a linear risk."""
 
 import math
+import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -80,7 +81,10 @@ def gradient_descent(
     while (slope := surface.slope(point)) >= tol and slope > 0:
         shortfall = f"the gradient's largest entry is {slope:.3g}, and tol={tol:g}"
         if len(history) > max_iter:
-            advice = "Scale the features or raise max_iter; a loss with kinks may never meet tol"
+            advice = (
+                "Scale the features or raise max_iter; a loss with kinks, or float32 X, may never "
+                "meet tol"
+            )
             if step is not None and point.risk > history[0]:
                 advice = f"The risk rose, so step={step:g} is too long"
             return stop(f"not converged in max_iter={max_iter} steps: {shortfall}. {advice}")
@@ -159,7 +163,8 @@ def _accelerated(surface: _Surface, point: _Point) -> Iterator[_Point]:
     """FISTA (Beck and Teboulle, 2009), whose momentum restarts when it points uphill."""
     step, momentum, ahead = 1.0, 1.0, point
     while True:
-        found = _line_search(surface, ahead, step * _GROWTH) if ahead.finite else None
+        longer = min(step * _GROWTH, sys.float_info.max)
+        found = _line_search(surface, ahead, longer) if ahead.finite else None
         if ahead is not point and (
             found is None or found[0].risk > point.risk * (1 + surface.resolution)
         ):
