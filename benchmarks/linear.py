@@ -1,0 +1,184 @@
+"""Race the fused linear layers against their peers: `python -m benchmarks.linear`."""
+
+import argparse
+import tracemalloc
+from collections.abc import Iterator
+from contextlib import nullcontext
+from functools import partial
+from typing import Any
+
+import numpy as np
+from sklearn._loss import HalfBinomialLoss, HalfMultinomialLoss
+from sklearn.linear_model._linear_loss import LinearModelLoss
+from threadpoolctl import ThreadpoolController
+
+import fusedloss as fl
+from benchmarks.cases import Call
+from benchmarks.peers.on_torch import functional, torch  # imported with its best settings
+from benchmarks.timing import race
+
+RiskCase = tuple[int, int, int, str, str]  # samples, features, classes, type and order
+
+RISKS: list[RiskCase] = [
+    (4_000_000, 16, 2, "float32", "C"),
+    (4_000_000, 16, 10, "float32", "C"),
+    (1_000_000, 100, 2, "float32", "C"),
+    (1_000_000, 100, 2, "float32", "F"),
+    (500_000, 100, 5, "float64", "C"),
+    (100_000, 800, 2, "float32", "C"),
+    (50_000, 800, 2, "float64", "C"),
+    (60_000, 784, 10, "float32", "C"),
+    (60_000, 784, 10, "float32", "F"),
+    (60_000, 784, 10, "float64", "C"),
+    (1000, 20, 3, "float64", "C"),
+]
+LAYERS = [(2048, 768, 50_257), (1024, 1024, 128_000), (8192, 256, 8000)]  # tokens, width, classes
+
+rng = np.random.default_rng(0)
+pools = ThreadpoolController()
+
+
+def random_risks(count: int, seed: int | None) -> Iterator[RiskCase]:
+    draw = np.random.default_rng(seed)
+    for _ in range(count):
+        features, classes = round(16 * 50 ** draw.random()), int(draw.integers(2, 11))
+        dtype, order = draw.choice(["float32", "float64"]), draw.choice(["C", "F"])
+        samples = int(3e8 / (features * np.dtype(dtype).itemsize))
+        yield samples, features, classes, str(dtype), str(order)
+
+
+def check_agreement(ours: list[Any], theirs: list[Any]) -> None:
+    for mine, other in zip(ours, theirs, strict=True):
+        if not abs(mine - np.asarray(other)).max() <= 1e-3 * np.abs(mine).max():
+            raise SystemExit("the answers differ")
+
+
+def sklearn_risks(X: Any, y: Any, coef: Any, intercept: Any, l2: float) -> dict[str, Call]:
+    """With one thread and with all, for the loss and for BLAS."""
+    base = HalfBinomialLoss() if coef.ndim == 1 else HalfMultinomialLoss(n_classes=len(coef))
+    model, y = LinearModelLoss(base, fit_intercept=True), y.astype(X.dtype)
+    theta = np.concatenate([coef, intercept[..., None]], axis=-1)
+    blas = pools.select(user_api="blas")
+
+    def call(threads: int, blas_threads: int) -> list[Any]:
+        # Setting a limit takes time, which small cases would show.
+        with blas.limit(limits=blas_threads) if blas_threads == 1 else nullcontext():
+            value, grad = model.loss_gradient(theta, X, y, l2_reg_strength=l2, n_threads=threads)
+        return [value, grad[..., :-1], grad[..., -1]]
+
+    counts = {1, fl.get_num_threads()}
+    return {f"sklearn {a} {b}": partial(call, a, b) for a in counts for b in counts}
+
+
+def torch_risk(X: Any, y: Any, coef: Any, intercept: Any, l2: float) -> Call:
+    binary = coef.ndim == 1
+
+    def risk(coef: Any, intercept: Any, X: Any, y: Any) -> Any:
+        if binary:
+            loss = functional.binary_cross_entropy_with_logits(X @ coef + intercept, y)
+        else:
+            loss = functional.cross_entropy(functional.linear(X, coef, intercept), y)
+        return loss + 0.5 * l2 * coef.square().sum()
+
+    torch.compiler.reset()
+    compiled = torch.compile(torch.func.grad_and_value(risk, argnums=(0, 1)), dynamic=False)
+    tensors = [
+        torch.from_numpy(a) for a in (coef, intercept, X, y.astype(X.dtype) if binary else y)
+    ]
+
+    def call() -> list[Any]:
+        grads, value = compiled(*tensors)
+        return [value, *grads]
+
+    return call
+
+
+def race_risk(samples: int, features: int, classes: int, dtype: str, order: Any) -> str:
+    X = np.asarray(rng.random((samples, features), dtype) - 0.5, order=order)
+    y, l2 = rng.integers(classes, size=samples), 1e-3
+    loss = fl.Logistic() if classes == 2 else fl.SoftmaxCrossEntropy()
+    risk = fl.LinearRisk(X, y, loss, penalty=fl.Penalty(l2=l2))
+    theta = rng.normal(size=risk.size) / np.sqrt(features)
+    model = X, y, *(np.asarray(part, dtype) for part in risk.split(theta)), l2
+
+    peers = {"torch": torch_risk(*model), **sklearn_risks(*model)}
+    value, grad = risk.value_and_grad(theta)
+    for peer in peers.values():
+        check_agreement([value, *risk.split(grad)], peer())
+    ours, compiled, *sklearn = race({"ours": partial(risk.value_and_grad, theta), **peers}).values()
+    return (
+        f"| {samples:,} × {features} | {classes} | {dtype}, {order} | {1e3 * ours:.3g} "
+        f"| {X.nbytes / ours / 1e9:.0f} | {min(sklearn) / ours:.1f}× | {compiled / ours:.1f}× |"
+    )
+
+
+def random_layer(tokens: int, width: int, classes: int) -> tuple[Any, Any, Any]:
+    hidden, weight = (rng.random((n, width), np.float32) - 0.5 for n in (tokens, classes))
+    return hidden, weight, rng.integers(classes, size=tokens)
+
+
+def race_layer(tokens: int, width: int, classes: int) -> str:
+    hidden, weight, target = arrays = random_layer(tokens, width, classes)
+    leaves = [torch.from_numpy(a).requires_grad_() for a in (hidden, weight)]
+    loss = fl.LinearCrossEntropy()
+
+    def plain(hidden: Any, weight: Any, target: Any) -> Any:
+        return functional.cross_entropy(functional.linear(hidden, weight), target)
+
+    def backward(function: Any, **options: Any) -> list[Any]:
+        value = function(*leaves, torch.from_numpy(target), **options)
+        return [value.detach(), *torch.autograd.grad(value, leaves)]
+
+    # Its default options make smaller chunks than these, which are faster.
+    chunking = torch.nn.LinearCrossEntropyOptions(batch_chunk_size=512, chunking_method=None)
+    peers = {
+        "plain": partial(backward, plain),
+        "chunked": partial(backward, functional.linear_cross_entropy, options=chunking),
+    }
+    value, grads = loss.value_and_grad(*arrays)
+    for peer in peers.values():
+        check_agreement([value, *grads[:2]], peer())
+    alone, bare = race(
+        {"value": partial(loss, *arrays), "bare": lambda: hidden @ weight.T}
+    ).values()
+    ours, eager, chunked = race({"ours": partial(loss.value_and_grad, *arrays), **peers}).values()
+    return (
+        f"| {tokens:,} × {width:,} × {classes:,} | {1e3 * alone:.0f} | {alone / bare:.2f}× "
+        f"| {1e3 * ours:.0f} | {eager / ours:.2f}× | {chunked / ours:.2f}× |"
+    )
+
+
+def measure_memory(tokens: int = 8000, width: int = 256, classes: int = 128_000) -> str:
+    arrays = random_layer(tokens, width, classes)
+    tracemalloc.start()
+    _, (d_hidden, d_weight, _) = fl.LinearCrossEntropy().value_and_grad(*arrays)
+    extra = tracemalloc.get_traced_memory()[1] - d_hidden.nbytes - d_weight.nbytes
+    tracemalloc.stop()
+    return f"{tokens:,} × {width} × {classes:,} takes {extra / 2**20:.0f} MiB beyond its outputs."
+
+
+def main() -> None:
+    parts = ["risk", "layer", "memory"]
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=parts, default=parts)
+    parser.add_argument("--random", type=int, metavar="N", help="race N risks of random shapes")
+    parser.add_argument("--seed", type=int, help="for those shapes")
+    options = parser.parse_args()
+    if "risk" in options.only:
+        print("| X | Classes | Type, order | ms | GB/s | scikit-learn | Compiled PyTorch |")
+        print("|---|--:|---|--:|--:|--:|--:|")
+        for case in random_risks(options.random, options.seed) if options.random else RISKS:
+            print(race_risk(*case), flush=True)
+    if "layer" in options.only:
+        print(
+            "\n| Tokens × width × classes | Value, ms | Of the bare product | With gradients, ms "
+            "| PyTorch, plain | PyTorch, chunked |\n|---|--:|--:|--:|--:|--:|"
+        )
+        for layer in LAYERS:
+            print(race_layer(*layer), flush=True)
+    if "memory" in options.only:
+        print(f"\n{measure_memory()}")
+
+
+if __name__ == "__main__":
+    main()
