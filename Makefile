@@ -37,3 +37,5 @@ $(VENV)/has-%: pyproject.toml | $(BIN)/pip
 $(VENV)/built: setup.py $(KERNELS) $(VENV)/has-build
 	$(BIN)/pip install --quiet --no-build-isolation --editable .
 	touch $@
+
+include tools/checks/slow.mk

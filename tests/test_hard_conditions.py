@@ -124,6 +124,22 @@ def test_conversions_touch_nothing_outside(dtype, isa):
             assert_all_close(found, expected, np.float32)
 
 
+@posix_only
+@every_float
+@pytest.mark.parametrize(
+    "loss", [fl.Logistic(), fl.SoftmaxCrossEntropy()], ids=["binary", "classes"]
+)
+def test_a_linear_risk_touches_nothing_outside(loss, dtype, isa):
+    rng = np.random.default_rng(0)
+    for rows, features in FENCED_ROWS:
+        X, y = rng.normal(0, 0.1, (rows + 1, features)).astype(dtype), np.arange(rows + 1) % 2
+        risk = fl.LinearRisk(X, y, loss)
+        theta = rng.normal(size=risk.size)
+        for place in PLACES:
+            results = fl.LinearRisk(fenced(X, *place), y, loss).value_and_grad(theta)
+            assert_all_close(results, risk.value_and_grad(theta), dtype)
+
+
 # ---- Leaks ----
 
 

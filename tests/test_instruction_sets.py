@@ -71,6 +71,22 @@ def test_row_functions(dtype, isa):
 
 
 @every_float
+@pytest.mark.parametrize("layout", [np.copy, fortran], ids=["C", "Fortran"])
+def test_linear_risks(dtype, layout, isa):
+    rng = np.random.default_rng(0)
+    for rows, features in [(67, 3), (35, 16), (33, 31), (130, 70)]:
+        X = layout((rng.normal(size=(rows, features)) / features).astype(dtype))
+        for loss, classes in [
+            (fl.Logistic(), 2),
+            *((fl.SoftmaxCrossEntropy(), k) for k in (3, 10)),
+        ]:
+            risk = fl.LinearRisk(X, np.arange(rows) % classes, loss)
+            theta = rng.normal(size=risk.size)
+            expected = on_baseline(risk.value_and_grad, theta)
+            assert_all_close(risk.value_and_grad(theta), expected, dtype)
+
+
+@every_float
 def test_a_bad_value_is_found_in_any_lane(dtype, isa):
     for lane in range(33):
         bad = 2 * (np.arange(33) == lane)

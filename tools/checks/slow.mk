@@ -1,0 +1,86 @@
+# Checks too slow for every commit. docs/install.md says what each one shows, and what it needs.
+
+CHECKS := long sanitizers clang no-openmp wide-registers wheel pythons old-cpus aarch64 avx512
+.PHONY: wheel $(CHECKS:%=check-%)
+
+KERNEL_TESTS ?= @tests/kernel_tests.txt
+VARIANT_TESTS ?= $(KERNEL_TESTS) $(wildcard tests/test_linear_*.py)
+EMULATED_TESTS ?= $(patsubst %,tests/test_%.py,instruction_sets special_values textbook row_functions)
+PYTHONS ?= python3.12 python3.13
+
+check-long: $(VENV)/has-kernel-test $(VENV)/built
+	$(BIN)/python -m pytest tests/test_properties.py --hypothesis-profile=long $(ARGS)
+
+# ---- Other builds. Each goes into a folder of its own, and leaves the checkout's alone. ----
+
+VARIANT = $(CURDIR)/build/$@/lib
+BUILD_VARIANT = $(BIN)/python setup.py --quiet build --build-base build/$@ --build-lib $(VARIANT)
+TEST_VARIANT = PYTHONPATH=$(VARIANT) $(BIN)/python -m pytest $(VARIANT_TESTS) $(ARGS)
+VARIANT_TOOLS := $(VENV)/has-build $(VENV)/has-test
+CLANG := CC=clang CXX=clang++
+SANITIZE := -fsanitize=address,undefined -fno-sanitize-recover=all -shared-libasan -fno-wrapv
+
+# The interpreter never frees some of its own memory, so leaks are left to the tests.
+check-sanitizers: $(VARIANT_TOOLS)
+	$(CLANG) CXXFLAGS="$(SANITIZE)" $(BUILD_VARIANT)
+	LD_PRELOAD=$$(clang -print-file-name=libclang_rt.asan-$$(uname -m).so) PYTHONMALLOC=malloc \
+	    ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 $(TEST_VARIANT) --capture=sys
+
+check-clang: $(VARIANT_TOOLS)
+	$(CLANG) $(BUILD_VARIANT)
+	$(TEST_VARIANT)
+
+# As on macOS and Windows.
+check-no-openmp: $(VARIANT_TOOLS)
+	$(CLANG) FUSEDLOSS_OPENMP=0 $(BUILD_VARIANT)
+	$(TEST_VARIANT)
+
+check-wide-registers: $(VARIANT_TOOLS)
+	$(CLANG) CXXFLAGS="-include tools/checks/wide_registers.hpp -Wno-psabi" \
+	    FUSEDLOSS_HIGHEST_ISA=avx2 $(BUILD_VARIANT)
+	$(TEST_VARIANT)
+
+# ARM_PREFIX holds a Python for aarch64, of the same version as the environment's.
+check-aarch64: $(VARIANT_TOOLS)
+	$(BIN)/pip install --quiet --upgrade --target $(VARIANT) --group kernel-test numpy \
+	    --platform manylinux_2_28_aarch64 --platform manylinux2014_aarch64 --only-binary :all:
+	CC=aarch64-linux-gnu-gcc CXX=aarch64-linux-gnu-g++ _PYTHON_HOST_PLATFORM=linux-aarch64 \
+	    CPPFLAGS=-I$$(echo $(ARM_PREFIX)/include/python3.??) SETUPTOOLS_EXT_SUFFIX=.so $(BUILD_VARIANT)
+	PYTHONPATH=$(VARIANT) qemu-aarch64 -L /usr/aarch64-linux-gnu -cpu neoverse-n1 \
+	    $(ARM_PREFIX)/bin/python3 -m pytest $(EMULATED_TESTS) $(ARGS)
+
+# ---- The wheel ----
+
+WHEEL_VENV := build/wheel-venv
+
+wheel: $(WHEEL_VENV)
+
+# `build` makes the sdist, and the wheel from the sdist.
+$(WHEEL_VENV): setup.py MANIFEST.in $(KERNELS) $(shell find src -name '*.py') $(VENV)/has-wheel
+	rm -rf dist wheelhouse $@
+	$(BIN)/python -m build
+	PATH="$(abspath $(BIN)):$$PATH" auditwheel repair dist/*.whl
+	$(PYTHON) -m venv --without-pip $@
+	$(BIN)/pip --python $@ install --quiet --group kernel-test wheelhouse/*.whl
+
+check-wheel: wheel
+	PIP=$(abspath $(BIN))/pip PYTHON=$(PYTHON) tools/checks/wheel.sh $(KERNEL_TESTS) $(ARGS)
+
+check-pythons: wheel
+	for python in $(PYTHONS); do \
+	    $$python -m venv --clear --without-pip build/$@ && \
+	    $(BIN)/pip --python build/$@ install --quiet --group kernel-test dist/*.tar.gz && \
+	    build/$@/bin/python -m pytest $(KERNEL_TESTS) $(ARGS) || exit 1; \
+	done
+
+# Haswell has AVX2 but no AVX-512, Sandy Bridge AVX but no AVX2, and Nehalem no AVX.
+check-old-cpus: wheel
+	for pair in Haswell:avx2 SandyBridge:baseline Nehalem:baseline; do \
+	    python="qemu-x86_64 -cpu $${pair%:*},check=off $(WHEEL_VENV)/bin/python" && \
+	    $$python -c "import fusedloss; fusedloss.show_config()" | grep "set: $${pair#*:}" && \
+	    $$python -m pytest $(EMULATED_TESTS) $(ARGS) || exit 1; \
+	done
+
+# LINUX is the image of a kernel for x86-64.
+check-avx512: wheel
+	tools/checks/on_avx512.sh $(LINUX) $(WHEEL_VENV) -m pytest -q $(EMULATED_TESTS) -k avx512 $(ARGS)
