@@ -2,9 +2,9 @@
 
 import pkgutil
 
+import numpy as np
 import pytest
 from fresh import linux_only, run
-from numpy._core._multiarray_umath import __cpu_features__ as has
 
 import fusedloss as fl
 from fusedloss import _kernels
@@ -45,6 +45,7 @@ def test_an_unknown_instruction_set_is_refused():
 
 
 def test_the_processor_is_read_as_numpy_reads_it():
+    has = (np.core if np.__version__ < "2" else np._core)._multiarray_umath.__cpu_features__
     runnable = ["baseline"]
     if has["AVX2"] and has["FMA3"] and has["F16C"]:
         runnable.append("avx2")

@@ -20,9 +20,10 @@ VARIANT_TOOLS := $(VENV)/has-build $(VENV)/has-test
 CLANG := CC=clang CXX=clang++
 SANITIZE := -fsanitize=address,undefined -fno-sanitize-recover=all -shared-libasan -fno-wrapv
 
-# The interpreter never frees some of its own memory, so leaks are left to the tests.
+# Forced inlining would make this build take many minutes. The interpreter never frees some of its
+# own memory, so leaks are left to the tests.
 check-sanitizers: $(VARIANT_TOOLS)
-	$(CLANG) CXXFLAGS="$(SANITIZE)" $(BUILD_VARIANT)
+	$(CLANG) CXXFLAGS="$(SANITIZE) -Dalways_inline=" $(BUILD_VARIANT)
 	LD_PRELOAD=$$(clang -print-file-name=libclang_rt.asan-$$(uname -m).so) PYTHONMALLOC=malloc \
 	    ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 $(TEST_VARIANT) --capture=sys
 
