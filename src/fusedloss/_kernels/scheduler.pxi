@@ -9,6 +9,7 @@ cdef enum:
     THREAD_VALUES = 32768  # less work than this does not pay for a thread
     SCRATCH_LIMIT = 25165824  # 24 MiB for all threads together
     ALIGNMENT = 64
+    GAP = 4096  # between threads' scratch, or prefetching drags one's cache lines to the other
 
 cdef struct Schedule:
     const Job* job
@@ -87,7 +88,7 @@ cdef Totals execute(Job* job, const Kernels* kernels, int threads) except *:
         s.task_size = max(parts(TASK_VALUES, job.classes), parts(job.samples, MAX_TASKS))
         s.task_size = parts(s.task_size, job.plan.batch) * job.plan.batch
         s.tasks = parts(job.samples, s.task_size)
-    s.scratch_step = parts(job.plan.scratch_bytes, ALIGNMENT) * ALIGNMENT
+    s.scratch_step = parts(job.plan.scratch_bytes, ALIGNMENT) * ALIGNMENT + GAP
     if values < 2 * THREAD_VALUES:
         threads = 1
     else:

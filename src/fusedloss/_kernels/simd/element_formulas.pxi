@@ -44,41 +44,74 @@ cdef inline Terms log_cosh(Sample s, const double* option) noexcept nogil:
                  with_sign(vabs(drop) * inverse, s.residual), 4 * e * inverse * inverse)
 
 
-cdef inline Vec log_of_target(Sample s) noexcept nogil:
-    return log(s.y)
+# Tweedie's loss, with a = 2 − power, b = 1 − power and d = z − log y, is
+# yᵃ·[expm1(ad)/a − expm1(bd)/b]. The textbook's three terms would cancel near power 1 or 2.
+
+cdef inline Split split_target(Sample s) noexcept nogil:
+    return split(where(s.y == 0, 1, s.y))  # then exp(ad) is exp(az), which is all that y = 0 needs
 
 
-cdef inline Vec tweedie_term(double c, Vec d, Vec grown, Vec level) noexcept nogil:
-    """level·(expm1(cd) − cd) / c, given grown = level·exp(cd). It vanishes with c."""
-    if equals(c, 0):
-        return 0
-    cdef Vec x = c * d
-    return where(vabs(x) < SERIES_RANGE, level * d * x * exp_series(x),
-                 (grown - level) * (1 / c) - level * d)
+cdef inline Vec deviation(Sample s) noexcept nogil:
+    cdef Split y = split_target(s)
+    return less_doublings(s.z, y.exponent, True) - log_mantissa(y)
 
 
-cdef inline Vec exp_times(double c, Vec z) noexcept nogil:
-    """exp(cz), with c not rounded to the working type."""
-    if equals(c, 0):
-        return 1
-    cdef Vec bounded = clamp(z, -1e30, 1e30)
-    return exp_scaled(muladd(c, bounded, (c - <real>c) * bounded), 0)
+# level·exp(cd), and level·expm1(cd)/c, which tends to level·d with c.
+cdef struct Growth:
+    Vec total, change
+
+
+cdef inline Growth growth(double c, Vec d, Split parts, Vec level) noexcept nogil:
+    cdef Growth result
+    cdef Split e = split_expm1(c * d)
+    result.total = joined(muladd(parts.mantissa, e.mantissa, parts.mantissa),
+                          parts.exponent + e.exponent)
+    result.change = where(e.exponent == 0, level * e.mantissa, result.total - level) * (1 / c)
+    return result
+
+
+cdef inline Terms tweedie_terms(Sample s, double a, Vec value, Vec rising,
+                                Vec falling) noexcept nogil:
+    """The gradient's two terms are exp(az) and y·exp(bz)."""
+    cdef Mask zero = s.y == 0
+    # An infinite term wins over the NaN that it leaves behind.
+    cdef Vec deviance = where(zero, rising * (1 / a), vmax(0, vmin(value, INFINITY)))
+    cdef Terms t = terms(nan_where(is_nan(s.z) | is_nan(s.y), deviance),
+                         rising - unless(zero, falling),
+                         muladd(a, rising, (1 - a) * unless(zero, falling)))
+    t.bad_target = (s.y < 0) | (s.y == INFINITY)
+    return t
 
 
 cdef inline Terms tweedie(Sample s, const double* option) noexcept nogil:
-    """Written around d = z − log y, since the textbook's three terms cancel near power 1 or 2."""
     cdef double a = 2 - option[0], b = 1 - option[0]
-    cdef Vec rising = exp_times(a, s.z), falling = product(s.y, exp_times(b, s.z))
-    cdef Vec d = s.z - s.prelude, level = power(s.y, a)
-    cdef Vec value = tweedie_term(a, d, rising, level) - tweedie_term(b, d, falling, level)
-    value = where(s.y == 0, rising * (1 / a), value)
-    value = where(rising + falling == INFINITY, INFINITY, value)
-    cdef Terms t = terms(nan_where(is_nan(s.z) | is_nan(s.y), value), rising - falling,
-                         a * rising - b * falling)
-    t.bad_target = (s.y < 0) | (s.y == INFINITY)
-    if equals(a, 0):
-        t.bad_target = t.bad_target | (s.y == 0)
+    cdef Split parts = split_power(split_target(s), a)
+    cdef Vec level = joined(parts.mantissa, parts.exponent), d = deviation(s)
+    cdef Growth up = growth(a, d, parts, level), down = growth(b, d, parts, level)
+    return tweedie_terms(s, a, up.change - down.change, up.total, down.total)
+
+
+cdef inline Terms poisson(Sample s, const double* option) noexcept nogil:
+    cdef Growth up = growth(1, s.prelude, split_target(s), s.y)
+    return tweedie_terms(s, 1, muladd(-s.y, s.prelude, up.change), up.total, s.y)
+
+
+cdef inline Terms gamma_deviance(Sample s, const double* option) noexcept nogil:
+    cdef Growth down = growth(-1, s.prelude, split(1), 1)
+    cdef Terms t = tweedie_terms(s, 0, s.prelude - down.change, 1, down.total)
+    t.bad_target = t.bad_target | (s.y == 0)
     return t
+
+
+cdef inline Vec root_of_mean(Sample s) noexcept nogil:
+    cdef Split e = split_expm1(0.5 * s.z)
+    return joined(e.mantissa + 1, e.exponent)
+
+
+cdef inline Terms halfway_tweedie(Sample s, const double* option) noexcept nogil:
+    """At the default power of 1.5, the loss is 2·(√μ − √y)²/√μ, with no logarithm."""
+    cdef Vec root = s.prelude, gap = root - vsqrt(s.y)
+    return tweedie_terms(s, 0.5, 2 * gap * (gap / root), root, s.y / root)
 
 
 # ---- Binary classification ----
@@ -86,12 +119,21 @@ cdef inline Terms tweedie(Sample s, const double* option) noexcept nogil:
 # p = σ(z) and q = 1 − p, each to full relative accuracy.
 cdef struct Sigmoid:
     Vec p, q
-    Vec slope  # p·q
+    Vec larger, slope  # max(p, q), and p·q
     Vec softplus  # log1p(exp(−|z|)), the part that −log p and −log q share
 
 
 cdef inline Vec lesser_odds(Sample s) noexcept nogil:
     return decay(with_sign(s.z, -1))
+
+
+cdef inline Vec opposing(Sample s) noexcept nogil:
+    """The target's mass on the class that z speaks against."""
+    return where_negative(s.z, s.y, s.complement)
+
+
+cdef inline Vec agreeing(Sample s) noexcept nogil:
+    return where_negative(s.z, s.complement, s.y)
 
 
 cdef inline Sigmoid sigmoid(Sample s) noexcept nogil:
@@ -100,7 +142,7 @@ cdef inline Sigmoid sigmoid(Sample s) noexcept nogil:
     cdef Vec e = s.prelude, larger = 1 / (1 + e)
     result.p = where_negative(s.z, e * larger, larger)
     result.q = where_negative(s.z, larger, e * larger)
-    result.slope = e * larger * larger
+    result.larger, result.slope = larger, e * larger * larger
     result.softplus = log1p_unit(e)
     return result
 
@@ -130,16 +172,16 @@ cdef inline Terms weighted_logistic(Sample s, const double* option) noexcept nog
     return log_loss_of_logit(s, positive, negative, positive + negative)
 
 
-cdef inline Terms sigmoid_focal(Sample s, const double* option) noexcept nogil:
+cdef inline Terms focal_of_logit(Sample s, double gamma, const double* option) noexcept nogil:
     """α·m^γ·ℓ for the missed mass m = 1 − p_t. With ρ = m′/m, m″/m = ρ·(q − p)."""
-    cdef double gamma = option[0], alpha_positive = option[1], alpha_negative = option[2]
-    # Below this plain loss, the result is under 1e-34 (or 1e-300), and would soon be subnormal.
-    cdef double negligible = exp((-78.5 if SINGLE else -691) / (gamma + 1))
+    cdef double alpha_positive = option[1], alpha_negative = option[2]
     cdef Sigmoid f = sigmoid(s)
     cdef Terms plain = logistic(s, option)
-    cdef Vec missed = muladd(s.y, f.q, s.complement * f.p)
+    cdef Vec missed = muladd(agreeing(s), s.prelude, opposing(s)) * f.larger
+    # Below this plain loss the result is under 1e-34 (or 1e-300), and would soon be subnormal.
+    cdef Mask negligible = plain.value < exp((-78.5 if SINGLE else -691) / (gamma + 1))
     cdef Vec focus = (muladd(s.y, alpha_positive, s.complement * alpha_negative)
-                      * power(unless(plain.value < negligible, missed), gamma))
+                      * power(unless(negligible, missed), gamma))
     cdef Vec rho = (s.complement - s.y) * f.slope / vmax(SMALLEST_NORMAL, missed)
     cdef Vec pull = gamma * rho * vmin(LARGEST, plain.value)
     cdef Vec bend = pull * muladd(gamma - 1, rho, f.q - f.p) + 2 * gamma * rho * plain.grad
@@ -147,10 +189,19 @@ cdef inline Terms sigmoid_focal(Sample s, const double* option) noexcept nogil:
                                    focus * (pull + plain.grad), focus * (bend + plain.hess)))
 
 
+cdef inline Terms sigmoid_focal(Sample s, const double* option) noexcept nogil:
+    return focal_of_logit(s, option[0], option)
+
+
+cdef inline Terms squared_focal(Sample s, const double* option) noexcept nogil:
+    return focal_of_logit(s, 2, option)
+
+
 cdef inline Terms sigmoid_mse(Sample s, const double* option) noexcept nogil:
     cdef Sigmoid f = sigmoid(s)
-    cdef Vec error = unless_tiny(muladd(s.complement, f.p, -s.y * f.q))
-    return on_unit_target(s, terms(error * error, 2 * f.slope * error,
+    cdef Vec size = unless_tiny(muladd(-agreeing(s), s.prelude, opposing(s)) * f.larger)
+    cdef Vec error = where_negative(s.z, -size, size)  # p − y
+    return on_unit_target(s, terms(size * size, 2 * f.slope * error,
                                    2 * f.slope * muladd(error, f.q - f.p, unless_tiny(f.slope))))
 
 
@@ -168,28 +219,35 @@ cdef inline Terms hinge(Sample s, const double* option) noexcept nogil:
     return t
 
 
-cdef inline Terms outcome_loss(Vec p, Mask happened, Vec weight, Vec eps) noexcept nogil:
-    """−weight·log(chance), where the chance is p if the event happened and 1 − p if not."""
-    cdef Vec offset = unless(happened, 1), sign = where(happened, 1, -1)
-    cdef Vec chance = muladd(sign, p, offset)
+cdef inline Vec log_chance(Vec p, Mask happened) noexcept nogil:
+    """log p if the event happened, and log(1 − p) if not."""
+    return log_plus(unless(happened, 1), where(happened, p, -p))
+
+
+cdef inline Vec log_of_outcome(Sample s) noexcept nogil:
+    return log_chance(s.z, s.y > 0)
+
+
+cdef inline Terms outcome_loss(Vec p, Mask happened, Vec log_of_chance, Vec weight,
+                               double eps) noexcept nogil:
+    cdef Vec chance = where(happened, p, 1 - p)
     cdef Mask clipped = chance < eps
-    cdef Vec log_chance = log_plus(unless(clipped, offset), where(clipped, eps, sign * p))
     cdef Vec slope = unless(clipped, weight / chance)
-    return terms(weight * (0 - log_chance), -sign * slope, unless(clipped, slope / chance))
+    return terms(weight * (0 - vmax(log_scalar(eps), log_of_chance)), where(happened, -slope, slope),
+                 unless(clipped, slope / chance))
 
 
 cdef inline Terms on_probability(Sample s, Terms t) noexcept nogil:
-    t.value = nan_where(is_nan(s.z), t.value)
-    t.bad_prediction = (s.z < 0) | (s.z > 1)
+    t.bad_prediction = vmin(1 - s.z, s.z) < 0
     return t
 
 
 cdef inline Terms binary_log_loss(Sample s, const double* option) noexcept nogil:
     cdef double eps = option[0]
     cdef Mask happened = s.y > 0, both = happened & (s.complement > 0)
-    cdef Terms t = outcome_loss(s.z, happened, where(happened, s.y, 1), eps), other
+    cdef Terms t = outcome_loss(s.z, happened, s.prelude, where(happened, s.y, 1), eps), other
     if any_lane(both):  # hard labels need one logarithm, soft ones two
-        other = outcome_loss(s.z, 0, s.complement, eps)
+        other = outcome_loss(s.z, 0, log_chance(s.z, 0), s.complement, eps)
         t = terms(t.value + only(both, other.value), t.grad + only(both, other.grad),
                   t.hess + only(both, other.hess))
     return on_unit_target(s, on_probability(s, t))
@@ -224,12 +282,20 @@ cdef void element_formula(const Formula* f, const Piece* p, Totals* totals) noex
         apart(run(pinball, NULL, p, totals))
     elif is_named(f, "log_cosh"):
         apart(run(log_cosh, log_cosh_prelude, p, totals))
+    elif is_named(f, "tweedie") and f.option[0] == 1:
+        apart(run(poisson, deviation, p, totals))
+    elif is_named(f, "tweedie") and f.option[0] == 1.5:
+        apart(run(halfway_tweedie, root_of_mean, p, totals))
+    elif is_named(f, "tweedie") and f.option[0] == 2:
+        apart(run(gamma_deviance, deviation, p, totals))
     elif is_named(f, "tweedie"):
-        apart(run(tweedie, log_of_target, p, totals))
-    elif is_named(f, "logistic") and f.option[0] == 1 and f.option[1] == 0:
-        apart(run(logistic, lesser_odds, p, totals))
-    elif is_named(f, "logistic"):
+        apart(run(tweedie, NULL, p, totals))
+    elif is_named(f, "logistic") and (f.option[0] != 1 or f.option[1] != 0):
         apart(run(weighted_logistic, lesser_odds, p, totals))
+    elif is_named(f, "logistic"):
+        apart(run(logistic, lesser_odds, p, totals))
+    elif is_named(f, "sigmoid_focal") and f.option[0] == 2:
+        apart(run(squared_focal, lesser_odds, p, totals))
     elif is_named(f, "sigmoid_focal"):
         apart(run(sigmoid_focal, lesser_odds, p, totals))
     elif is_named(f, "sigmoid_mse"):
@@ -237,7 +303,7 @@ cdef void element_formula(const Formula* f, const Piece* p, Totals* totals) noex
     elif is_named(f, "hinge"):
         apart(run(hinge, NULL, p, totals))
     elif is_named(f, "binary_log_loss"):
-        apart(run(binary_log_loss, NULL, p, totals))
+        apart(run(binary_log_loss, log_of_outcome, p, totals))
     elif is_named(f, "information"):
         apart(run(information, NULL, p, totals))
     elif is_named(f, "binary_accuracy"):

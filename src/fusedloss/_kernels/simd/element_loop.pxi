@@ -207,7 +207,10 @@ cdef void run_piece(const Job* job, Py_ssize_t start, Py_ssize_t count, ElementS
     if job.stage == TALLY:
         totals.count += count_nonzero(p.weights, count) if p.weights else count
         p.option[0] = 0.5 if job.formula.on_probabilities else 0
-        sweep(binary_hit, False, False, p, &totals.hits)
+        if p.weights or p.y.wide:
+            sweep(binary_hit, False, False, p, &totals.hits)
+        else:
+            sweep(binary_hit, False, True, p, &totals.hits)
 
 
 cdef void plan_elements(Job* job) noexcept nogil:

@@ -4,8 +4,8 @@
 # ---- Cross-entropy ----
 
 cdef inline void label_cross_entropy(Row* row, const Sums* sums, const Formula* f) noexcept nogil:
-    cdef Vec gap = 0 - below(row.picked, row.model.top, f)
-    row.loss = muladd(row.label_weight, row.model.log_sum, product(row.label_weight, gap))
+    cdef Vec gap = gap_to(row.picked, row.model.top) * f.sharpness
+    row.loss = muladd(row.label_weight, row.model.log_sum, vmax(row.label_weight * gap, 0))
     row.gain = row.label_weight * row.model.inverse * f.sharpness
 
 
@@ -20,16 +20,40 @@ cdef inline Vec smoothed(const Entry* x) noexcept nogil:
     return x.weight * muladd(x.t, 1 - smoothing, smoothing * x.formula.per_class)
 
 
-cdef inline void soft_cross_entropy_term(const Entry* x, Sums* out) noexcept nogil:
-    cdef Vec a = smoothed(x)
-    out.of[0] = a
-    out.of[1] = unless((a == 0) | (x.z == x.row.model.top), a * (x.row.model.top - x.z))
+cdef inline Vec weighted_gap(const Entry* x, Vec weight) noexcept nogil:
+    """The maximum turns the NaN of a masked class with no weight, or an infinite top, into 0."""
+    return vmax(weight * (x.row.model.top - x.z), 0)
 
 
-cdef inline void soft_cross_entropy(Row* row, const Sums* sums, const Formula* f) noexcept nogil:
-    row.loss = muladd(sums.of[0], row.model.log_sum, sums.of[1] * f.sharpness)
-    row.kept[0] = sums.of[0]
+cdef inline void general_term(const Entry* x, Sums* out) noexcept nogil:
+    out.of[0], out.of[1] = weighted_gap(x, smoothed(x)), smoothed(x)
+
+
+cdef inline void target_term(const Entry* x, Sums* out) noexcept nogil:
+    out.of[0] = weighted_gap(x, x.t)
+
+
+cdef inline void uniform_term(const Entry* x, Sums* out) noexcept nogil:
+    out.of[0] = weighted_gap(x, x.formula.option[0] * x.formula.per_class)
+
+
+cdef inline void conclude_soft(Row* row, Vec gaps, Vec weights, const Formula* f) noexcept nogil:
+    row.loss = muladd(weights, row.model.log_sum, gaps * f.sharpness)
+    row.kept[0] = weights
     row.gain = row.model.inverse * f.sharpness
+
+
+cdef inline void general_cross_entropy(Row* row, const Sums* sums, const Formula* f) noexcept nogil:
+    conclude_soft(row, sums.of[0], sums.of[1], f)
+
+
+cdef inline void target_cross_entropy(Row* row, const Sums* sums, const Formula* f) noexcept nogil:
+    conclude_soft(row, sums.of[0], row.mass, f)
+
+
+cdef inline void smooth_cross_entropy(Row* row, const Sums* sums, const Formula* f) noexcept nogil:
+    cdef Vec own = vmax((1 - f.option[0]) * gap_to(row.picked, row.model.top), 0)
+    conclude_soft(row, own + sums.of[0], 1, f)
 
 
 cdef inline Slopes soft_cross_entropy_slope(const Entry* x) noexcept nogil:
@@ -40,16 +64,24 @@ cdef inline Slopes soft_cross_entropy_slope(const Entry* x) noexcept nogil:
 
 
 cdef void softmax_cross_entropy(Panel* p) noexcept nogil:
-    cdef double smoothing = p.job.formula.option[0]
+    cdef bint labels = p.job.target_kind == LABELS, smoothing = p.job.formula.option[0] != 0
     normalise(p)
-    if p.job.target_kind == LABELS and smoothing == 0:
+    if labels and not smoothing:
         pick(p)
         each_row(p, label_cross_entropy)
         differentiate(p, label_cross_entropy_slope, Z)
+        return
+    if p.job.class_weight or smoothing and not labels:
+        fold(p, general_term, 2, ADD, Z | T | FETCH_GRAD)
+        each_row(p, general_cross_entropy)
+    elif labels:
+        fold(p, uniform_term, 1, ADD, Z)
+        pick(p)
+        each_row(p, smooth_cross_entropy)
     else:
-        fold(p, soft_cross_entropy_term, 2, ADD, Z | T | FETCH_GRAD)
-        each_row(p, soft_cross_entropy)
-        differentiate(p, soft_cross_entropy_slope, Z | T)
+        fold(p, target_term, 1, ADD, Z | T | FETCH_GRAD)
+        each_row(p, target_cross_entropy)
+    differentiate(p, soft_cross_entropy_slope, Z | T)
 
 
 # ---- Focal loss ----
@@ -131,19 +163,23 @@ cdef void softmax_focal(Panel* p) noexcept nogil:
 # ---- Divergence from a teacher ----
 
 cdef inline void teacher_term(const Entry* x, Sums* out) noexcept nogil:
-    """p − t − t·d for d = log(p/t). It is never negative, and the p and t sum to nothing."""
-    cdef Chance model = model_chance(x), teacher = teacher_chance(x)
-    cdef Vec d = model.log_p - teacher.log_p, t = teacher.p
-    cdef Vec half = 0.5 * d
+    """p − t − t·d for d = log(p/t), times the teacher's 1 + rest. It is never negative, and over a
+    row the p and t cancel. The minima turn the NaNs of masked classes into their limits."""
+    cdef const Softmax* model = &x.row.model
+    cdef const Softmax* teacher = &x.row.teacher
+    cdef Vec t = recall(x, x.teacher_exp, x.t, teacher.top)
+    cdef Vec p = recall(x, x.exp, x.z, model.top) * ((1 + teacher.rest) * model.inverse)
+    cdef Vec half = vmin(muladd(gap_to(x.t, teacher.top) - gap_to(x.z, model.top),
+                                0.5 * x.formula.sharpness,
+                                0.5 * (teacher.log_sum - model.log_sum)), 1e30)  # d/2
     cdef Vec curve = half * half * exp_series(half), change = half + curve  # expm1(d/2)
-    cdef Vec term = where(vabs(half) < SERIES_RANGE, t * muladd(change, change, 2 * curve),
-                          (model.p - t) - t * d)
-    term = where(d == -INFINITY, INFINITY, term)
-    out.of[0] = where(teacher.log_p == -INFINITY, model.p, term)
+    cdef Vec near = t * muladd(change, change, curve + curve)
+    out.of[0] = where(vabs(half) < SERIES_RANGE, near,
+                      vmin(muladd(t, muladd(-2, half, -1), p), INFINITY))
 
 
 cdef inline void teacher_divergence(Row* row, const Sums* sums, const Formula* f) noexcept nogil:
-    row.loss = sums.of[0]
+    row.loss = nan_where(is_nan(row.model.inverse), sums.of[0] * row.teacher.inverse)
     row.gain = f.sharpness
 
 
@@ -171,6 +207,8 @@ cdef inline void margin_loss(Row* row, const Sums* sums, const Formula* f) noexc
     row.kept[0] = sums.of[0]
     row.loss = nan_where(sums.of[1] > 0, vmax(0, (sums.of[0] - row.picked) + 1))
     row.gain = only(row.loss > 0, 1)
+    row.model.top = vmax(sums.of[0], row.picked)
+    row.model.rest = nan_where(sums.of[1] > 0, only(sums.of[0] == row.picked, 1))
 
 
 cdef inline void first_rival_term(const Entry* x, Sums* out) noexcept nogil:
@@ -189,6 +227,7 @@ cdef void multiclass_hinge(Panel* p) noexcept nogil:
     fold(p, rival_term, 2, MAXIMUM, Z | FETCH_Z | FETCH_GRAD)
     pick(p)
     each_row(p, margin_loss)
+    p.has_top = True
     if p.job.grad.data:
         fold(p, first_rival_term, 1, MAXIMUM, Z)
         each_row(p, keep_rival)

@@ -118,8 +118,8 @@ cdef inline Reduced reduce(Vec x, bint precise) noexcept nogil:
 
 
 cdef inline Vec decay(Vec x) noexcept nogil:
-    """exp(x) for x ≤ 0, within 4 eps."""
-    cdef Reduced e = reduce(x, not SINGLE)
+    """exp(x) for x ≤ 0, within 2 eps."""
+    cdef Reduced e = reduce(x, True)
     return e.scale * reduced_exp(e.r)
 
 
@@ -129,20 +129,34 @@ cdef inline Vec decay_of_difference(Vec x) noexcept nogil:
     return e.scale * reduced_exp(e.r)
 
 
+cdef inline Vec reduced_expm1(Vec r) noexcept nogil:
+    return muladd(r * r, exp_series(r), r)
+
+
 cdef inline Vec decay_minus(Vec x, Vec offset) noexcept nogil:
     """exp(x) − offset for x ≤ 0 and an offset of 0 or 1, within 1 eps."""
     cdef Reduced e = reduce(x, True)
-    return muladd(e.scale, muladd(e.r * e.r, exp_series(e.r), e.r), e.scale - offset)
+    return muladd(e.scale, reduced_expm1(e.r), e.scale - offset)
 
 
-cdef inline Vec exp_scaled(Vec x, Vec whole) noexcept nogil:
-    """exp(x)·2^whole, for any x."""
+# A number whose parts cannot overflow: mantissa·2^exponent, with a whole exponent.
+cdef struct Split:
+    Vec mantissa, exponent
+
+
+cdef inline Vec joined(Vec mantissa, Vec exponent) noexcept nogil:
+    # Half the scale and twice the mantissa reach the largest finite number.
+    cdef Vec field = clamp(exponent + (EXPONENT_BIAS - 1), 0, 2 * EXPONENT_BIAS + 1)
+    return from_bits(bits(field + FIRST_WHOLE) << MANTISSA_BITS) * (mantissa + mantissa)
+
+
+cdef inline Split split_expm1(Vec x) noexcept nogil:
+    """exp(x) for any x, with 1 taken from its mantissa."""
+    cdef Split result
     cdef Vec bounded = clamp(x, -2000, 2000)
-    cdef Vec n = nearest_whole(bounded * LOG2_E)
-    # Half the scale and twice the rest reach the largest finite number.
-    cdef Vec field = clamp(n + (whole + (EXPONENT_BIAS - 1)), 0, 2 * EXPONENT_BIAS + 1)
-    cdef Vec half_scale = from_bits(bits(field + FIRST_WHOLE) << MANTISSA_BITS)
-    return half_scale * (2 * reduced_exp(less_doublings(bounded, n, not SINGLE)))
+    result.exponent = muladd(bounded, LOG2_E, 1.5 * FIRST_WHOLE) - 1.5 * FIRST_WHOLE
+    result.mantissa = reduced_expm1(less_doublings(bounded, result.exponent, True))
+    return result
 
 
 cdef inline Vec log_quotient(Vec s) noexcept nogil:
@@ -166,46 +180,53 @@ cdef inline Vec log1p_unit(Vec x) noexcept nogil:
     return log_quotient(x / (2 + x))
 
 
-# mantissa·2^exponent, with the mantissa in [√½, √2).
-cdef struct Split:
-    Vec mantissa, exponent, scale
+cdef inline Bits nearest_exponent_field(Vec x) noexcept nogil:
+    """Of the power of two within a factor √2 of x, which is a normal number."""
+    return (bits(x) + (bits(1) - bits(0.7071067811865476))) >> MANTISSA_BITS
 
 
-cdef inline Split split_normal(Vec x) noexcept nogil:
-    cdef Split result
-    cdef Bits field = (bits(x) + (bits(1) - bits(0.7071067811865476))) >> MANTISSA_BITS
-    result.scale = from_bits(field << MANTISSA_BITS)
-    result.mantissa = from_bits(bits(x) - bits(result.scale) + bits(1))
-    result.exponent = from_bits(field | bits(FIRST_WHOLE)) - (FIRST_WHOLE + EXPONENT_BIAS)
-    return result
+cdef inline Vec exponent_in(Bits field) noexcept nogil:
+    return from_bits(field | bits(FIRST_WHOLE)) - (FIRST_WHOLE + EXPONENT_BIAS)
 
 
 cdef inline Split split(Vec x) noexcept nogil:
+    """For finite x > 0. The mantissa lies in [√½, √2)."""
+    cdef Split result
     cdef Mask subnormal = x < SMALLEST_NORMAL
-    cdef Split result = split_normal(where(subnormal, x * FIRST_WHOLE, x))
-    result.exponent = result.exponent - only(subnormal, MANTISSA_BITS)
+    cdef Vec normal = where(subnormal, x * FIRST_WHOLE, x)
+    cdef Bits field = nearest_exponent_field(normal)
+    result.mantissa = from_bits(bits(normal) - (field << MANTISSA_BITS) + bits(1))
+    result.exponent = exponent_in(field) - only(subnormal, MANTISSA_BITS)
     return result
 
 
+cdef inline Vec log_mantissa(Split x) noexcept nogil:
+    return log_quotient((x.mantissa - 1) / (x.mantissa + 1))
+
+
+cdef inline Vec log_normal(Vec offset, Vec x) noexcept nogil:
+    """log(offset + x), for an offset of 0 or 1, and a sum that is normal and under 1e30."""
+    cdef Bits field = nearest_exponent_field(offset + x)
+    cdef Vec scale = from_bits(field << MANTISSA_BITS), excess = x + (offset - scale)
+    return muladd(exponent_in(field), LN2, log_quotient(excess / muladd(2, scale, excess)))
+
+
 cdef inline Vec log1p(Vec x) noexcept nogil:
-    """log(1 + x), for x in [0, 1e30]."""
-    cdef Split u = split_normal(1 + x)
-    return muladd(u.exponent, LN2, log_quotient((x + (1 - u.scale)) / (x + (1 + u.scale))))
+    return log_normal(1, x)
 
 
 cdef inline Vec log_plus(Vec offset, Vec x) noexcept nogil:
-    """log(offset + x), for an offset of 0 or 1 and a finite sum. NaN is not carried."""
-    cdef Split u = split(offset + x)
-    cdef Vec excess = where(u.exponent == 0, x + (offset - 1), u.mantissa - 1)
-    cdef Vec result = muladd(u.exponent, LN2, log_quotient(excess / (2 + excess)))
-    return where(offset + x == 0, -INFINITY, result)
+    """The same, for a sum that may be subnormal or 0."""
+    cdef Mask small = offset + x < SMALLEST_NORMAL
+    if not any_lane(small):
+        return log_normal(offset, x)
+    return where(offset + x == 0, -INFINITY,
+                 log_normal(offset, where(small, x * FIRST_WHOLE, x))
+                 - only(small, MANTISSA_BITS * LN2))
 
 
 cdef inline Vec log(Vec x) noexcept nogil:
-    """For finite x ≥ 0. NaN is not carried."""
-    cdef Split u = split(x)
-    cdef Vec result = muladd(u.exponent, LN2, log_quotient((u.mantissa - 1) / (u.mantissa + 1)))
-    return where(x == 0, -INFINITY, result)
+    return log_plus(0, x)
 
 
 cdef inline Vec log_ratio(Vec x, Vec y) noexcept nogil:
@@ -215,6 +236,18 @@ cdef inline Vec log_ratio(Vec x, Vec y) noexcept nogil:
     cdef Vec a = where(close, x, u.mantissa), b = where(close, y, v.mantissa)
     cdef Vec doublings = unless(close, u.exponent - v.exponent)
     return where(y == 0, INFINITY, muladd(doublings, LN2, log_quotient((a - b) / (a + b))))
+
+
+cdef inline Split split_power(Split x, double exponent) noexcept nogil:
+    """exp(γ·log x) would magnify the logarithm's rounding. Instead, the 12 leading bits of γ give
+    an exact product with x's exponent, whose whole part goes straight to the result's."""
+    cdef double spread = exponent * (2.0 ** 41 + 1)
+    cdef double leading = spread - (spread - exponent)
+    cdef Vec whole = nearest_whole(leading * x.exponent)
+    cdef Vec fraction = muladd(exponent - leading, x.exponent, muladd(leading, x.exponent, -whole))
+    cdef Split result = split_expm1(muladd(exponent, log_mantissa(x), fraction * LN2))
+    result.mantissa, result.exponent = result.mantissa + 1, result.exponent + whole
+    return result
 
 
 cdef inline Vec power(Vec x, double exponent) noexcept nogil:
@@ -227,12 +260,5 @@ cdef inline Vec power(Vec x, double exponent) noexcept nogil:
         for _ in range(<int>exponent):
             result = result * x
         return result
-    # exp(γ·log x) would magnify the logarithm's rounding. With x = m·2ⁿ, the 12 leading bits of γ
-    # give an exact product with n, whose whole part goes straight to the result's exponent.
-    cdef double spread = exponent * (2.0 ** 41 + 1)
-    cdef double leading = spread - (spread - exponent)
-    cdef Split u = split(x)
-    cdef Vec whole = nearest_whole(leading * u.exponent)
-    cdef Vec fraction = muladd(exponent - leading, u.exponent, leading * u.exponent - whole)
-    cdef Vec log_mantissa = log_quotient((u.mantissa - 1) / (u.mantissa + 1))
-    return unless(x == 0, exp_scaled(muladd(exponent, log_mantissa, fraction * LN2), whole))
+    cdef Split powered = split_power(split(x), exponent)
+    return unless(x == 0, joined(powered.mantissa, powered.exponent))

@@ -11,8 +11,7 @@ cdef enum:
     MAX_LINES = 16
     MAX_SUMS = 4
     MAX_SPANS = 128  # parts of a long row that threads can share
-    PANEL_BYTES = 8192  # aim, so that later passes find the panel in the first-level cache
-    NARROW = 80  # with fewer classes, a row's own overhead costs more than transposing
+    PANEL_BYTES = 32768  # aim, so that later passes find the panel in a near cache
     CHUNK = 32768  # values in a tile of long rows
 
 # p = exp((z − top)/T) / (1 + rest). Keeping the largest term out of `rest` keeps the tails.
@@ -25,6 +24,7 @@ cdef struct Row:
     Vec picked  # the prediction at the label
     Softmax model, teacher
     Vec loss
+    Vec mass  # of a target distribution
     Vec share  # of the mean's denominator
     Vec weight  # 0 for a row that does not count
     Vec gain  # a factor of both derivatives
@@ -56,7 +56,8 @@ cdef struct Panel:
     Sums* stack  # partial results of long rows
     real* buffer[<int>BUFFERS]
     Py_ssize_t first, width  # the tile's classes
-    bint normalised, picked
+    bint has_top  # `model.top` is the largest score, and `model.rest` at least 1 if that is tied
+    bint picked
 
 
 cdef inline bint has_rows(const Job* job) noexcept nogil:
@@ -88,10 +89,12 @@ cdef void plan_rows(Job* job) noexcept nogil:
     cdef Plan* plan = &job.plan
     cdef Py_ssize_t classes = job.classes, lines, widest
     cdef bint strewn = is_strewn(&job.prediction) and job.prediction.shape[0] >= LANES // 2
-    plan.across = classes < NARROW or strewn
+    # Below this width, a row's own overhead costs more than transposing it.
+    plan.across = classes < min(8 * LANES, 128) or strewn
     lines = PANEL_BYTES // (classes * <int>(sizeof(Vec) if plan.across else sizeof(real)))
     if strewn:
-        lines = max(lines, <int>(512 // sizeof(Vec)))  # memory delivers short runs slowly
+        # Memory delivers short runs slowly, the more so when there are too many to prefetch.
+        lines = max(lines, <int>((256 if classes <= 1024 else 1024) // sizeof(Vec)))
     lines = min(lines, (job.samples + LANES - 1) // LANES if plan.across else job.samples)
     plan.window = max(1, min(lines, MAX_LINES))
 

@@ -10,7 +10,7 @@ cdef inline void add_sum(Row* row, const Sums* sums, const Formula* f) noexcept 
 cdef inline Terms clipped_log_loss(Vec p, Vec t, const Formula* f) noexcept nogil:
     cdef double eps = f.option[0]
     cdef Mask flat = (p < eps) | (t == 0)
-    return terms(product(t, 0 - log(vmax(eps, p))), unless(flat, -t / p), unless(flat, t / p / p))
+    return terms(t * (0 - log(where(t == 0, 1, vmax(eps, p)))), unless(flat, -t / p), unless(flat, t / p / p))
 
 
 cdef inline void label_log_loss(Row* row, const Sums* sums, const Formula* f) noexcept nogil:
@@ -38,7 +38,7 @@ cdef void log_loss(Panel* p) noexcept nogil:
         each_row(p, label_log_loss)
         differentiate(p, label_log_loss_slope, 0)
     else:
-        fold(p, soft_log_loss_term, 1, ADD, Z | T | FETCH_Z | FETCH_T | FETCH_GRAD)
+        fold(p, soft_log_loss_term, 1, ADD, Z | T | FETCH_T)
         each_row(p, add_sum)
         differentiate(p, soft_log_loss_slope, Z | T)
 
@@ -54,7 +54,7 @@ cdef inline Slopes brier_slope(const Entry* x) noexcept nogil:
 
 
 cdef void brier(Panel* p) noexcept nogil:
-    fold(p, brier_term, 1, ADD, Z | T | FETCH_Z | FETCH_T | FETCH_GRAD)
+    fold(p, brier_term, 1, ADD, Z | T | FETCH_T)
     each_row(p, add_sum)
     differentiate(p, brier_slope, Z | T)
 
@@ -62,11 +62,11 @@ cdef void brier(Panel* p) noexcept nogil:
 # ---- Entropy and divergence ----
 
 cdef inline void entropy_term(const Entry* x, Sums* out) noexcept nogil:
-    out.of[0] = product(x.z, 0 - log(x.z))
+    out.of[0] = x.z * (0 - log_normal(0, vmax(x.z, SMALLEST_NORMAL)))
 
 
 cdef void entropy(Panel* p) noexcept nogil:
-    fold(p, entropy_term, 1, ADD, Z | FETCH_Z)
+    fold(p, entropy_term, 1, ADD, Z)
     each_row(p, add_sum)
 
 
@@ -75,5 +75,5 @@ cdef inline void divergence_term(const Entry* x, Sums* out) noexcept nogil:
 
 
 cdef void kl_divergence(Panel* p) noexcept nogil:
-    fold(p, divergence_term, 1, ADD, Z | T | FETCH_Z | FETCH_T | FETCH_GRAD)
+    fold(p, divergence_term, 1, ADD, Z | T | FETCH_T)
     each_row(p, add_sum)

@@ -58,8 +58,8 @@ cdef void rank(Panel* p, double top_k) noexcept nogil:
         each_row(p, label_peak)
     if not p.picked or has_rows(p.job):
         pick(p)
-    # A softmax has found the top already. Only a tie there needs another pass.
-    cdef bint known = p.normalised and top_k == 1 and not has_tied_label(p)
+    # Where the loss has found the top already, only a tie there needs another pass.
+    cdef bint known = p.has_top and top_k == 1 and not has_tied_label(p)
     if not known:
         fold(p, outranking, 1, ADD, Z | FETCH_Z)
     for g in range(p.groups):

@@ -51,7 +51,7 @@ cdef void admit(Panel* p, Batch* batch) noexcept nogil:
 # ---- Checks of whole rows ----
 
 cdef inline Vec mass(Vec probability) noexcept nogil:
-    return where((probability < 0) | (probability > 1), INFINITY, probability)
+    return where(vmin(1 - probability, probability) < 0, INFINITY, probability)
 
 
 cdef inline void prediction_mass(const Entry* x, Sums* out) noexcept nogil:
@@ -100,12 +100,14 @@ cdef bint inspect(Panel* p) noexcept nogil:
         fold(p, target_mass, 1, ADD, T)
         if not sums_to_one(p, &job.target, TARGET, job.formula.symmetric):
             return False
+        for g in range(p.groups):
+            p.rows[g].mass = p.sums[g].of[0]
         if job.formula.weighs_mean:
             fold(p, weighted_target, 1, ADD, T)
             for g in range(p.groups):
                 p.rows[g].share = p.sums[g].of[0]
     if job.formula.on_probabilities and reads_predictions(job):
-        fold(p, prediction_mass, 1, ADD, Z)
+        fold(p, prediction_mass, 1, ADD, Z | FETCH_Z | FETCH_GRAD)
         return sums_to_one(p, &job.prediction, PREDICTION, True)
     return True
 
@@ -136,7 +138,7 @@ cdef void run_panel(Panel* p, Batch* batch) noexcept nogil:
     cdef const Job* job = p.job
     cdef int g
     p.groups = groups_of(&job.plan, p.lines)
-    p.normalised = p.picked = False
+    p.has_top = p.picked = False
     for g in range(p.groups):
         p.rows[g].loss = p.rows[g].weight = p.rows[g].label = 0
         p.rows[g].gain = p.rows[g].label_weight = 1

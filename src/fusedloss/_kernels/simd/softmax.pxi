@@ -61,17 +61,22 @@ cdef inline void find_softmax(Panel* p, Reads side) noexcept nogil:
 
 cdef void normalise(Panel* p) noexcept nogil:
     find_softmax(p, Z)
-    p.normalised = True
+    p.has_top = True
 
 
 cdef void normalise_teacher(Panel* p) noexcept nogil:
     find_softmax(p, T)
 
 
+cdef inline Vec gap_to(Vec z, Vec top) noexcept nogil:
+    """top − z, which is 0 at an infinite top too. It hides NaN, which the row's loss will have."""
+    return vmax(top - z, 0)
+
+
 cdef inline Vec recall(const Entry* x, const real* place, Vec z, Vec top) noexcept nogil:
     if x.kept:
         return load(place)
-    return decay_of_difference(below(z, top, x.formula))
+    return decay_of_difference(gap_to(z, top) * -x.formula.sharpness)
 
 
 cdef inline Vec exp_of(const Entry* x) noexcept nogil:
@@ -94,7 +99,7 @@ cdef inline Chance chance(Vec e, Vec z, const Softmax* f, const Formula* formula
     cdef Chance result
     result.p = unless(e < SMALLEST_NORMAL * (1 + f.rest), e) * f.inverse
     result.q = others(e, f) * f.inverse
-    result.log_p = below(z, f.top, formula) - f.log_sum
+    result.log_p = muladd(gap_to(z, f.top), -formula.sharpness, -f.log_sum)
     return result
 
 

@@ -149,6 +149,16 @@ template <class R> INLINE R multiply_add(R a, R b, R c) {
 
 INLINE Vec vmin(Vec a, Vec b) { EACH(Vec, lesser(a.part[i], b.part[i])); }
 INLINE Vec vmax(Vec a, Vec b) { EACH(Vec, greater(a.part[i], b.part[i])); }
+template <class R> INLINE R square_root(R a) {
+#if defined(X86)
+    X86_CALL(sqrt, R, a);
+#else
+    UNROLLED(i, REGISTER_LANES) a[i] = SINGLE ? __builtin_sqrtf(a[i]) : __builtin_sqrt(a[i]);
+    return a;
+#endif
+}
+
+INLINE Vec vsqrt(Vec a) { EACH(Vec, square_root(a.part[i])); }
 INLINE Vec muladd(Vec a, Vec b, Vec c) { EACH(Vec, multiply_add(a.part[i], b.part[i], c.part[i])); }
 
 // ---- Across lanes ----

@@ -22,6 +22,7 @@ cdef extern from "vec.hpp" nogil:
     Vec where_negative(Vec, Vec, Vec)  # either, at −0 and NaN
     Vec vmin(Vec, Vec)  # the second, where either is NaN
     Vec vmax(Vec, Vec)
+    Vec vsqrt(Vec)
     Vec muladd(Vec, Vec, Vec)
 
     Vec lane_numbers()
