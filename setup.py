@@ -49,7 +49,7 @@ FLAGS = [
 ]
 # GCC would undo the interleaving of a vector's two registers, and copy loops for each option.
 GCC_FLAGS = ["-fno-tree-ter", "-fno-unswitch-loops"]
-KERNEL_FLAGS = [*GCC_FLAGS, "-Wno-uninitialized"]
+KERNEL_FLAGS = [*GCC_FLAGS, "-Wno-uninitialized", "-Wno-unused-function"]
 
 
 class Build(build_ext):

@@ -18,14 +18,15 @@ BUILD_VARIANT = $(BIN)/python setup.py --quiet build --build-base build/$@ --bui
 TEST_VARIANT = PYTHONPATH=$(VARIANT) $(BIN)/python -m pytest $(VARIANT_TESTS) $(ARGS)
 VARIANT_TOOLS := $(VENV)/has-build $(VENV)/has-test
 CLANG := CC=clang CXX=clang++
-SANITIZE := -fsanitize=address,undefined -fno-sanitize-recover=all -shared-libasan -fno-wrapv
+SANITIZE := -fsanitize=address,undefined -shared-libasan -fno-wrapv
 
 # Forced inlining would make this build take many minutes. The interpreter never frees some of its
 # own memory, so leaks are left to the tests.
 check-sanitizers: $(VARIANT_TOOLS)
 	$(CLANG) CXXFLAGS="$(SANITIZE) -Dalways_inline=" $(BUILD_VARIANT)
 	LD_PRELOAD=$$(clang -print-file-name=libclang_rt.asan-$$(uname -m).so) PYTHONMALLOC=malloc \
-	    ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 $(TEST_VARIANT) --capture=sys
+	    ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 UBSAN_OPTIONS=halt_on_error=1 \
+	    $(TEST_VARIANT) --capture=sys
 
 check-clang: $(VARIANT_TOOLS)
 	$(CLANG) $(BUILD_VARIANT)

@@ -85,7 +85,9 @@ cdef inline void begin(const Panel* p, Walk* w, int j, Row* row) noexcept nogil:
     spread_softmax(across, &rows.model, j, &row.model)
     spread_softmax(across, &rows.teacher, j, &row.teacher)
     w.z, w.target = p.line[j].z, p.line[j].target
-    w.exps, w.teacher_exps = p.buffer[<int>EXPS] + offset, p.buffer[<int>TEACHER_EXPS] + offset
+    # The line stands in for a buffer that is not there, since C++ forbids an offset from NULL.
+    w.exps = p.buffer[<int>EXPS] + offset if w.kept else <real*>w.z
+    w.teacher_exps = p.buffer[<int>TEACHER_EXPS] + offset if needs(p.job, TEACHER_EXPS) else w.exps
 
 
 cdef inline Vec indices_at(const Walk* w, Py_ssize_t offset) noexcept nogil:
