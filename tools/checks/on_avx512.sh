@@ -13,11 +13,13 @@ trap 'rm -rf "$work"' EXIT
 mkdir -p "$work"/{root/{proc,dev,tmp},disc}
 
 stdlib=$("$venv/bin/python" -c 'import sysconfig; print(sysconfig.get_path("stdlib"))')
-binaries=("$(realpath "$venv/bin/python")" $(find "$venv" "$stdlib/lib-dynload" -name '*.so'))
-libraries=$(ldd "${binaries[@]}" | grep -oP '\s\K/\S+(?= \()' | grep -v "^$venv" | sort -u)
-tar -ch --exclude={test,pip,'config-*','*.opt-?.pyc',"${stdlib#/}/site-packages","${venv#/}/lib64"} \
-    -C / "${venv#/}" "${stdlib#/}" bin/busybox etc/ld.so.cache $(sed 's|^/||' <<<"$libraries") |
-    tar -xC "$work/root"
+{
+    printf '%s\n' "$venv" "$stdlib" /bin/busybox /etc/ld.so.cache
+    find "$venv" "$stdlib/lib-dynload" -name '*.so' -exec ldd "$venv/bin/python" {} + |
+        grep -oP '\s\K/\S+(?= \()' | grep -v "^$venv" | sort -u
+} | cut -c 2- |
+    tar -chC / --exclude={test,'config-*','*.opt-?.pyc',"${stdlib#/}/site-packages","${venv#/}/lib64"} \
+        -T - | tar -xC "$work/root"
 cp -rp tests pyproject.toml "$work/root"
 cat >"$work/root/init" <<EOF
 #!/bin/busybox sh
@@ -33,7 +35,7 @@ chmod +x "$work/root/init"
 (cd "$work/root" && find . | cpio --quiet -o -H newc) >"$work/disc/initrd"
 cp "$kernel" "$work/disc/linux"
 cp /usr/lib/ISOLINUX/isolinux.bin /usr/lib/syslinux/modules/bios/ldlinux.c32 "$work/disc"
-# Bochs reports a size for the compacted register state that Linux refuses.
+# These options keep Linux off the parts of a PC that it does not need, or that Bochs may get wrong.
 echo "default linux initrd=initrd console=ttyS0,115200 quiet mitigations=off cryptomgr.notests" \
     "noapic no_timer_check clearcpuid=xsaves,xsavec" >"$work/disc/isolinux.cfg"
 xorrisofs -quiet -o "$work/disc.iso" -b isolinux.bin -no-emul-boot -boot-info-table "$work/disc"

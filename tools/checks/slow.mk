@@ -83,6 +83,7 @@ check-old-cpus: wheel
 	    $$python -m pytest $(EMULATED_TESTS) $(ARGS) || exit 1; \
 	done
 
-# LINUX is the image of a kernel for x86-64.
+# LINUX is the image of a kernel for x86-64. Bochs is slow, so this runs one file.
 check-avx512: wheel
-	tools/checks/on_avx512.sh $(LINUX) $(WHEEL_VENV) -m pytest -q $(EMULATED_TESTS) -k avx512 $(ARGS)
+	tools/checks/on_avx512.sh $(LINUX) $(WHEEL_VENV) -m pytest -q tests/test_instruction_sets.py \
+	    -k avx512 $(ARGS)

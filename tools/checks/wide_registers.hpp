@@ -28,6 +28,7 @@ template <class Whole, class Half> static inline Whole joined(Half low, Half hig
 BOTH_TYPES(min)
 BOTH_TYPES(max)
 BOTH_TYPES(fmadd)
+BOTH_TYPES(sqrt)
 BY_HALVES(cvtps_pd, __m512d, __m128)
 BY_HALVES(cvtph_ps, __m512, __m128i)
 
@@ -63,6 +64,8 @@ template <class Whole, class T> static inline Whole wide_maskz_loadu(unsigned ma
 #define _mm512_max_ps wide_max_ps
 #define _mm512_min_pd wide_min_pd
 #define _mm512_min_ps wide_min_ps
+#define _mm512_sqrt_pd wide_sqrt_pd
+#define _mm512_sqrt_ps wide_sqrt_ps
 #define _mm512_storeu_ps wide_storeu_ps
 #define _mm512_test_epi32_mask wide_test_epi32_mask
 #endif
