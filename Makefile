@@ -18,7 +18,7 @@ bench: $(VENV)/has-bench $(VENV)/built
 lint: $(VENV)/has-lint $(VENV)/has-test $(VENV)/has-torch
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/cython-lint $(filter-out %.hpp,$(KERNELS))
+	PATH="$(BIN):$$PATH" cython-lint $(filter-out %.hpp,$(KERNELS))
 	$(BIN)/mypy
 
 clean:

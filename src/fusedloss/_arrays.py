@@ -52,7 +52,10 @@ def as_numbers(array: NDArray[Any]) -> NDArray[Any]:
     """The array in a type that NumPy can compute with, which takes a copy of bfloat16."""
     if array.dtype != BFLOAT16:
         return array
-    return np.asarray(array["bfloat16"].astype(np.uint32) << np.uint32(16)).view(np.float32)
+    patterns: NDArray[Any] = array["bfloat16"].astype(np.uint32)
+    patterns <<= 16
+    singles: NDArray[np.float32] = patterns.view(np.float32)
+    return singles
 
 
 def _from_tensor(tensor: Any, name: str) -> NDArray[Any]:

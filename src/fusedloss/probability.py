@@ -43,7 +43,8 @@ def _kernel(name: str, axis: int | None, pair: bool) -> Kernel:
 
 def _measure(name: str, p: ArrayLike, q: ArrayLike | None, base: float, axis: int | None) -> Array:
     kernel = _kernel(name, axis, name in ("log_loss", "kl_divergence"))
-    nats: Array = kernel.value(*((p, None) if q is None else (q, p)), None, "none")
+    prediction, target = (p, None) if q is None else (q, p)
+    nats: Array = kernel.value(prediction, target, None, "none")
     if base is not math.e:
         if finite("base", base, open_low=True) == 1:
             raise ValueError("base must not be 1; use 2 for bits")
@@ -129,7 +130,7 @@ def _aligned(
     entropy(p, axis=axis)  # refuses what is no distribution
     dtype = working_type(p.dtype)
     weights = np.moveaxis(as_numbers(p).astype(np.float64), axis, -1)
-    aligned = []
+    aligned: list[Array] = []
     for name, function in functions.items():
         values = as_array(function, name)
         dtype = np.promote_types(dtype, working_type(values.dtype))

@@ -9,8 +9,10 @@ cdef struct Axes:
 
 
 cdef inline cnp.ndarray array_of(values, str name):
+    cdef int number
     if type(values) is ndarray:
-        if cnp.PyArray_TYPE(values) <= cnp.NPY_DOUBLE or cnp.PyArray_TYPE(values) == cnp.NPY_FLOAT16:
+        number = cnp.PyArray_TYPE(values)
+        if number <= cnp.NPY_DOUBLE or number == cnp.NPY_FLOAT16:
             return values
     return as_array(values, name)
 

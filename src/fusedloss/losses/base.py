@@ -32,7 +32,7 @@ class Loss:
     __dataclass_fields__: ClassVar[dict[str, Any]]
 
     def __init_subclass__(cls) -> None:
-        dataclass(cls, frozen=True, kw_only=True, eq=False)  # type: ignore[call-overload]
+        dataclass(cls, frozen=True, kw_only=True, eq=False)
         if "name" in vars(cls):
             BY_NAME[cls.name] = cls
 

@@ -168,8 +168,10 @@ cdef inline Vec log_quotient(Vec s) noexcept nogil:
         odd = muladd(muladd(0.28024518, square, 0.27999127), square, 0.400217)
         even = 0.6666641
     else:
-        even = muladd(muladd(0.17748840334944455, fourth, 0.1358724534496707), fourth, 0.18182820731448857)
-        odd = muladd(muladd(0.0989831171635238, fourth, 0.15364192148052822), fourth, 0.22222192654634387)
+        even = muladd(0.17748840334944455, fourth, 0.1358724534496707)
+        even = muladd(even, fourth, 0.18182820731448857)
+        odd = muladd(0.0989831171635238, fourth, 0.15364192148052822)
+        odd = muladd(odd, fourth, 0.22222192654634387)
         even = muladd(muladd(even, fourth, 0.28571429063192894), fourth, 0.6666666666667788)
         odd = muladd(odd, fourth, 0.39999999995997443)
     return s * muladd(square, muladd(odd, square, even), 2)

@@ -48,70 +48,6 @@ cdef void admit(Panel* p, Batch* batch) noexcept nogil:
         i += LANES
 
 
-# ---- Checks of whole rows ----
-
-cdef inline Vec mass(Vec probability) noexcept nogil:
-    return where(vmin(1 - probability, probability) < 0, INFINITY, probability)
-
-
-cdef inline void prediction_mass(const Entry* x, Sums* out) noexcept nogil:
-    out.of[0] = mass(x.z)
-
-
-cdef inline void target_mass(const Entry* x, Sums* out) noexcept nogil:
-    out.of[0] = mass(x.t)
-
-
-cdef inline void weighted_target(const Entry* x, Sums* out) noexcept nogil:
-    out.of[0] = x.weight * x.t
-
-
-cdef bint sums_to_one(Panel* p, const Operand* x, Culprit culprit, bint may_be_nan) noexcept nogil:
-    cdef real tolerance = 0.05 if x.format == FLOAT16 or x.format == BFLOAT16 else 0.01
-    cdef Vec total
-    cdef Mask bad
-    cdef int g, lane
-    for g in range(p.groups):
-        total = p.sums[g].of[0]
-        p.rows[g].loss = nan_where(is_nan(total), p.rows[g].loss)
-        bad = ~(vabs(total - 1) <= tolerance) & (p.rows[g].weight != 0)
-        if may_be_nan:
-            bad = bad & ~is_nan(total)
-        if any_lane(bad):
-            lane = first_lane(bad)
-            blame(p.totals, culprit,
-                  p.line[g].sample + lane if p.job.plan.across else p.line[g * LANES + lane].sample)
-            return False
-    return True
-
-
-cdef inline bint reads_predictions(const Job* job) noexcept nogil:
-    return job.stage >= COMPUTE or job.stage == CHECK and job.formula.on_probabilities
-
-
-cdef inline bint reads_distributions(const Job* job) noexcept nogil:
-    return job.target_kind == DISTRIBUTIONS and (job.stage >= CHECK or job.formula.weighs_mean)
-
-
-cdef bint inspect(Panel* p) noexcept nogil:
-    cdef const Job* job = p.job
-    cdef int g
-    if reads_distributions(job):
-        fold(p, target_mass, 1, ADD, T)
-        if not sums_to_one(p, &job.target, TARGET, job.formula.symmetric):
-            return False
-        for g in range(p.groups):
-            p.rows[g].mass = p.sums[g].of[0]
-        if job.formula.weighs_mean:
-            fold(p, weighted_target, 1, ADD, T)
-            for g in range(p.groups):
-                p.rows[g].share = p.sums[g].of[0]
-    if job.formula.on_probabilities and reads_predictions(job):
-        fold(p, prediction_mass, 1, ADD, Z | FETCH_Z | FETCH_GRAD)
-        return sums_to_one(p, &job.prediction, PREDICTION, True)
-    return True
-
-
 # ---- Between a batch and its panels ----
 
 cdef inline void deal(Panel* p, const real* values, Vec* field) noexcept nogil:
@@ -175,7 +111,7 @@ cdef void zero_row(const Panel* p, const Operand* x, Py_ssize_t sample) noexcept
 cdef void run_panels(Panel* p, Batch* batch) noexcept nogil:
     cdef const Plan* plan = &p.job.plan
     cdef int counted[BATCH]
-    cdef int count = 0, done = 0, i, j
+    cdef int count = 0, done = 0, successor, i, j
     if plan.across:
         p.lines = (p.count + LANES - 1) // LANES
         for j in range(p.lines):
@@ -193,8 +129,9 @@ cdef void run_panels(Panel* p, Batch* batch) noexcept nogil:
         p.lines = min(plan.window, count - done)
         for j in range(p.lines):
             i = done + p.lines + j
+            successor = counted[i] if i < count else p.count + i - count
             p.line[j].sample = p.start + counted[done + j]
-            p.line[j].onward = (counted[i] if i < count else p.count + i - count) - counted[done + j]
+            p.line[j].onward = successor - counted[done + j]
         run_panel(p, batch)
         done += p.lines
 
@@ -254,33 +191,3 @@ cdef void run_rows(const Job* job, Py_ssize_t start, Py_ssize_t stop, char* scra
         p.start, p.count = start, min(size, stop - start)
         run_batch(&p, &batch)
         start += size
-
-
-cdef void row_formula(Panel* p) noexcept nogil:
-    cdef const Formula* f = &p.job.formula
-    if is_named(f, "softmax_cross_entropy"):
-        softmax_cross_entropy(p)
-    elif is_named(f, "softmax_focal"):
-        softmax_focal(p)
-    elif is_named(f, "softmax_kl"):
-        softmax_kl(p)
-    elif is_named(f, "multiclass_hinge"):
-        multiclass_hinge(p)
-    elif is_named(f, "log_loss"):
-        log_loss(p)
-    elif is_named(f, "brier"):
-        brier(p)
-    elif is_named(f, "logsumexp"):
-        logsumexp(p)
-    elif is_named(f, "softmax"):
-        softmax(p)
-    elif is_named(f, "log_softmax"):
-        log_softmax(p)
-    elif is_named(f, "entropy"):
-        entropy(p)
-    elif is_named(f, "kl_divergence"):
-        kl_divergence(p)
-    elif is_named(f, "accuracy"):
-        rank(p, f.option[0])
-    else:
-        blame(p.totals, FORMULA, 0)

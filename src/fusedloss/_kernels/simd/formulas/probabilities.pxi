@@ -10,7 +10,8 @@ cdef inline void add_sum(Row* row, const Sums* sums, const Formula* f) noexcept 
 cdef inline Terms clipped_log_loss(Vec p, Vec t, const Formula* f) noexcept nogil:
     cdef double eps = f.option[0]
     cdef Mask flat = (p < eps) | (t == 0)
-    return terms(t * (0 - log(where(t == 0, 1, vmax(eps, p)))), unless(flat, -t / p), unless(flat, t / p / p))
+    return terms(t * (0 - log(where(t == 0, 1, vmax(eps, p)))),
+                 unless(flat, -t / p), unless(flat, t / p / p))
 
 
 cdef inline void label_log_loss(Row* row, const Sums* sums, const Formula* f) noexcept nogil:

@@ -163,7 +163,8 @@ cdef inline Ahead ahead_of(const Panel* p, const Operand* x, bint later, int j) 
         first += p.width
     elif later:
         first, samples = 0, p.line[j].onward
-    return Ahead(locate(x, p.line[j].sample).address + samples * x.strides[0] + first * x.class_stride,
+    cdef const char* line = locate(x, p.line[j].sample).address
+    return Ahead(line + samples * x.strides[0] + first * x.class_stride,
                  x.class_stride * (1 if p.job.plan.across and is_strewn(x) else LANES))
 
 

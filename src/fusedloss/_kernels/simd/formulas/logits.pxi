@@ -11,7 +11,8 @@ cdef inline void label_cross_entropy(Row* row, const Sums* sums, const Formula* 
 
 cdef inline Slopes label_cross_entropy_slope(const Entry* x) noexcept nogil:
     cdef Vec e = exp_of(x), rest = others(e, &x.row.model)
-    return slopes(where(x.is_label, (e - 1) - x.row.model.rest, e), e * rest * (x.row.model.inverse * x.formula.sharpness))
+    return slopes(where(x.is_label, (e - 1) - x.row.model.rest, e),
+                  e * rest * (x.row.model.inverse * x.formula.sharpness))
 
 
 cdef inline Vec smoothed(const Entry* x) noexcept nogil:
@@ -185,7 +186,8 @@ cdef inline void teacher_divergence(Row* row, const Sums* sums, const Formula* f
 
 cdef inline Slopes teacher_slope(const Entry* x) noexcept nogil:
     cdef Chance model = model_chance(x), teacher = teacher_chance(x)
-    return slopes(model.p * teacher.q - teacher.p * model.q, model.p * model.q * x.formula.sharpness)
+    return slopes(model.p * teacher.q - teacher.p * model.q,
+                  model.p * model.q * x.formula.sharpness)
 
 
 cdef void softmax_kl(Panel* p) noexcept nogil:

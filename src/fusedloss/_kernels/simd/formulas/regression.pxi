@@ -1,0 +1,112 @@
+# Elementwise losses on real values. Each gives its value and two derivatives, and says what input
+# is bad. The loop spreads a NaN value to the derivatives.
+
+cdef inline Terms mse(Sample s, const double* option) noexcept nogil:
+    return terms(s.residual * s.residual, 2 * s.residual, 2)
+
+
+cdef inline Terms mae(Sample s, const double* option) noexcept nogil:
+    return terms(vabs(s.residual), only(s.residual != 0, with_sign(1, s.residual)), 0)
+
+
+cdef inline Terms huber(Sample s, const double* option) noexcept nogil:
+    cdef Vec delta = option[0], size = vabs(s.residual), slope = vmin(delta, size)
+    return terms(slope * muladd(-0.5, vmin(LARGEST, slope), size), with_sign(slope, s.residual),
+                 only(size <= delta, 1))
+
+
+cdef inline Terms pinball(Sample s, const double* option) noexcept nogil:
+    cdef double quantile = option[0]
+    cdef Vec slope = only(s.residual > 0, 1 - quantile) + only(s.residual < 0, -quantile)
+    # At quantile 0 or 1 one side costs nothing, however far out.
+    return terms(nan_where(is_nan(s.residual), product(slope, s.residual)), slope, 0)
+
+
+cdef inline Mask is_near(Sample s) noexcept nogil:
+    return vabs(s.residual) < 1.3
+
+
+cdef inline Vec log_cosh_prelude(Sample s) noexcept nogil:
+    """exp(−|r|), less 1 near 0."""
+    return decay_minus(with_sign(s.residual, -1), only(is_near(s), 1))
+
+
+cdef inline Terms log_cosh(Sample s, const double* option) noexcept nogil:
+    """Near 0, log cosh a = 2·atanh(tanh²(a/2)). Further out, a − ln 2 + log1p(exp(−2a))."""
+    cdef Mask near = is_near(s)
+    cdef Vec v = s.prelude, square = unless_tiny(v) * v
+    cdef Vec drop = where(near, v * (2 + v), square - 1)  # expm1(−2a)
+    cdef Vec e = where(near, (1 + v) * (1 + v), square), inverse = 1 / (1 + e)
+    cdef Vec curved = log_quotient(square / where(near, (2 + v) * (2 + v), 2 + square))
+    return terms(curved + unless(near, vabs(s.residual) - LN2),
+                 with_sign(vabs(drop) * inverse, s.residual), 4 * e * inverse * inverse)
+
+
+# Tweedie's loss, with a = 2 − power, b = 1 − power and d = z − log y, is
+# yᵃ·[expm1(ad)/a − expm1(bd)/b]. The textbook's three terms would cancel near power 1 or 2.
+
+cdef inline Split split_target(Sample s) noexcept nogil:
+    return split(where(s.y == 0, 1, s.y))  # then exp(ad) is exp(az), which is all that y = 0 needs
+
+
+cdef inline Vec deviation(Sample s) noexcept nogil:
+    cdef Split y = split_target(s)
+    return less_doublings(s.z, y.exponent, True) - log_mantissa(y)
+
+
+# level·exp(cd), and level·expm1(cd)/c, which tends to level·d with c.
+cdef struct Growth:
+    Vec total, change
+
+
+cdef inline Growth growth(double c, Vec d, Split parts, Vec level) noexcept nogil:
+    cdef Growth result
+    cdef Split e = split_expm1(c * d)
+    result.total = joined(muladd(parts.mantissa, e.mantissa, parts.mantissa),
+                          parts.exponent + e.exponent)
+    result.change = where(e.exponent == 0, level * e.mantissa, result.total - level) * (1 / c)
+    return result
+
+
+cdef inline Terms tweedie_terms(Sample s, double a, Vec value, Vec rising,
+                                Vec falling) noexcept nogil:
+    """The gradient's two terms are exp(az) and y·exp(bz)."""
+    cdef Mask zero = s.y == 0
+    # An infinite term wins over the NaN that it leaves behind.
+    cdef Vec deviance = where(zero, rising * (1 / a), vmax(0, vmin(value, INFINITY)))
+    cdef Terms t = terms(nan_where(is_nan(s.z) | is_nan(s.y), deviance),
+                         rising - unless(zero, falling),
+                         muladd(a, rising, (1 - a) * unless(zero, falling)))
+    t.bad_target = (s.y < 0) | (s.y == INFINITY)
+    return t
+
+
+cdef inline Terms tweedie(Sample s, const double* option) noexcept nogil:
+    cdef double a = 2 - option[0], b = 1 - option[0]
+    cdef Split parts = split_power(split_target(s), a)
+    cdef Vec level = joined(parts.mantissa, parts.exponent), d = deviation(s)
+    cdef Growth up = growth(a, d, parts, level), down = growth(b, d, parts, level)
+    return tweedie_terms(s, a, up.change - down.change, up.total, down.total)
+
+
+cdef inline Terms poisson(Sample s, const double* option) noexcept nogil:
+    cdef Growth up = growth(1, s.prelude, split_target(s), s.y)
+    return tweedie_terms(s, 1, muladd(-s.y, s.prelude, up.change), up.total, s.y)
+
+
+cdef inline Terms gamma_deviance(Sample s, const double* option) noexcept nogil:
+    cdef Growth down = growth(-1, s.prelude, split(1), 1)
+    cdef Terms t = tweedie_terms(s, 0, s.prelude - down.change, 1, down.total)
+    t.bad_target = t.bad_target | (s.y == 0)
+    return t
+
+
+cdef inline Vec root_of_mean(Sample s) noexcept nogil:
+    cdef Split e = split_expm1(0.5 * s.z)
+    return joined(e.mantissa + 1, e.exponent)
+
+
+cdef inline Terms halfway_tweedie(Sample s, const double* option) noexcept nogil:
+    """At the default power of 1.5, the loss is 2·(√μ − √y)²/√μ, with no logarithm."""
+    cdef Vec root = s.prelude, gap = root - vsqrt(s.y)
+    return tweedie_terms(s, 0.5, 2 * gap * (gap / root), root, s.y / root)

@@ -1,0 +1,119 @@
+# Steps through the lines of a tile, a vector of classes at a time.
+
+# A vector of classes, and its place in their line.
+cdef struct Entry:
+    Vec z
+    Vec t  # the target distribution, one-hot for a label; or the teacher's logit
+    Vec index
+    Mask is_label
+    Vec weight  # of the class
+    const Row* row
+    const Formula* formula
+    bint kept  # whether exp((z − top)/T) is kept between passes, at these addresses
+    real* exp
+    real* teacher_exp
+
+cdef struct Slopes:
+    Vec grad, hess
+
+cdef enum Rule:
+    ADD, MAXIMUM
+    ADD_BUT_ONE  # for terms whose largest is 1: leaves it out, so the others keep their digits
+    SOFTMAX  # merges two softmaxes
+
+cdef enum Reads:
+    Z = 1
+    T = 2
+    # A slow pass has time to keep memory busy with the next tile, or with this one's gradient.
+    FETCH_Z = 4
+    FETCH_T = 8
+    FETCH_GRAD = 16
+
+ctypedef void (*Term)(const Entry*, Sums*) noexcept nogil
+ctypedef void (*RowStep)(Row*, const Sums*, const Formula*) noexcept nogil
+ctypedef Slopes (*Slope)(const Entry*) noexcept nogil
+
+# How to step through a tile's lines.
+cdef struct Walk:
+    Py_ssize_t steps, stride, ragged  # `ragged` classes are left after the whole vectors
+    Py_ssize_t first
+    bint across, one_hot, kept
+    const real* class_weight
+    const real* z  # of the current line
+    const real* target
+    real* exps
+    real* teacher_exps
+
+
+cdef inline Walk walk(const Panel* p, bint across) noexcept nogil:
+    """`across` is a constant, so that each shape gets a loop of its own."""
+    cdef const Job* job = p.job
+    cdef Walk w
+    w.first, w.across = p.first, across
+    w.steps = p.width if across else <size_t>p.width // LANES
+    w.stride = job.plan.pitch if across else LANES
+    w.ragged = 0 if across else <size_t>p.width % LANES
+    w.one_hot = not has_rows(job)
+    w.kept = job.plan.chunks == 1 and needs(job, EXPS)
+    w.class_weight = <const real*>job.class_weight
+    return w
+
+
+cdef inline Vec spread(bint across, const Vec* field, int j) noexcept nogil:
+    cdef const real* lanes = lane_of(across, field, sizeof(Row), j)
+    if across:
+        return load(lanes)
+    return lanes[0]
+
+
+cdef inline void spread_softmax(bint across, const Softmax* f, int j, Softmax* out) noexcept nogil:
+    out.top, out.rest = spread(across, &f.top, j), spread(across, &f.rest, j)
+    out.inverse, out.log_sum = spread(across, &f.inverse, j), spread(across, &f.log_sum, j)
+
+
+cdef inline void begin(const Panel* p, Walk* w, int j, Row* row) noexcept nogil:
+    """Sets out on line j, with each lane of `row` describing the row that it is in."""
+    cdef const Row* rows = p.rows
+    cdef bint across = w.across
+    cdef Py_ssize_t offset = j * (LANES if across else p.job.plan.pitch)
+    row.label, row.picked = spread(across, &rows.label, j), spread(across, &rows.picked, j)
+    row.weight, row.gain = spread(across, &rows.weight, j), spread(across, &rows.gain, j)
+    row.kept[0], row.kept[1] = spread(across, &rows.kept[0], j), spread(across, &rows.kept[1], j)
+    row.kept[2], row.kept[3] = spread(across, &rows.kept[2], j), spread(across, &rows.kept[3], j)
+    spread_softmax(across, &rows.model, j, &row.model)
+    spread_softmax(across, &rows.teacher, j, &row.teacher)
+    w.z, w.target = p.line[j].z, p.line[j].target
+    # The line stands in for a buffer that is not there, since C++ forbids an offset from NULL.
+    w.exps = p.buffer[<int>EXPS] + offset if w.kept else <real*>w.z
+    w.teacher_exps = p.buffer[<int>TEACHER_EXPS] + offset if needs(p.job, TEACHER_EXPS) else w.exps
+
+
+cdef inline Vec indices_at(const Walk* w, Py_ssize_t offset) noexcept nogil:
+    if w.across:
+        return <real>w.first
+    return lane_numbers() + <real>(w.first + offset)
+
+
+cdef inline void enter(const Walk* w, Py_ssize_t step, Py_ssize_t at, Entry* x) noexcept nogil:
+    """Loads the vector at offset `at`, whose indices x already has. Unused loads compile away."""
+    x.z = load(w.z + at)
+    x.is_label = x.index == x.row.label
+    if w.one_hot:
+        x.t = only(x.is_label, 1)
+    else:
+        x.t = load(w.target + at)
+    if not w.class_weight:
+        x.weight = 1
+    elif w.across:
+        x.weight = w.class_weight[w.first + step]
+    else:
+        x.weight = load(w.class_weight + w.first + at)
+    x.kept, x.exp, x.teacher_exp = w.kept, w.exps + at, w.teacher_exps + at
+
+
+cdef inline Py_ssize_t enter_ragged(const Walk* w, Entry* x) noexcept nogil:
+    """Loads the line's last LANES classes, which overlap its last whole vector."""
+    cdef Py_ssize_t at = (w.steps - 1) * LANES + w.ragged
+    x.index = indices_at(w, at)
+    enter(w, 0, at, x)
+    return at
