@@ -19,8 +19,8 @@ cdef enum:
 cdef Vector sink  # the sums end here, so that the compiler keeps the reads
 
 
-def bare_pass(tuple arrays, bint output, int streams):
-    """Read every array; with `output`, also fill a fresh one of the first's size.
+def bare_pass(tuple arrays, cnp.ndarray output, int streams):
+    """Read every array, and fill the output, if there is one, which has the first's size.
 
     Each thread reads at `streams` places at once, which can keep more loads in flight.
     The arrays may have any strides: their size in bytes is read from their start.
@@ -33,19 +33,16 @@ def bare_pass(tuple arrays, bint output, int streams):
             beside = data(other)
         else:
             sweep(data(other), NULL, NULL, cnp.PyArray_NBYTES(other), streams)
-    fresh = cnp.PyArray_EMPTY(1, &size, cnp.NPY_UINT8, 0) if output else None
-    sweep(data(first), beside, data(fresh) if output else NULL, size, streams)
-    return fresh
+    sweep(data(first), beside, NULL if output is None else data(output), size, streams)
 
 
-def zeros(cnp.npy_intp size):
-    """Write zeros to a fresh array of `size` bytes, on every thread."""
-    fresh = cnp.PyArray_EMPTY(1, &size, cnp.NPY_UINT8, 0)
-    cdef char* out = <char*>data(fresh)
+def zero(cnp.ndarray output):
+    """Write zeros, on every thread."""
+    cdef char* out = <char*>data(output)
+    cdef Py_ssize_t size = cnp.PyArray_NBYTES(output)
     cdef Py_ssize_t page
     for page in prange(size // 4096, schedule="static", nogil=True):
         memset(out + 4096 * page, 0, 4096)
-    return fresh
 
 
 cdef Vector* data(cnp.ndarray array) noexcept:

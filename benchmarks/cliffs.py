@@ -28,7 +28,7 @@ from benchmarks.cases import (
     shifted,
 )
 from benchmarks.measure import measure, our_forms
-from benchmarks.memory import zeros
+from benchmarks.memory import zero
 from benchmarks.timing import race
 from fusedloss.losses import BY_NAME
 
@@ -148,8 +148,8 @@ def _ignored_rows(case: Case, seconds: float) -> Pair:
     packed = partial(method, logits[kept], labels[kept])
     if not case.gradient:
         return _duel(padded, packed, seconds)
-    padding = logits[~kept].nbytes
-    return _duel(padded, lambda: (packed(), zeros(padding)), seconds)
+    padding = logits[~kept]
+    return _duel(padded, lambda: (packed(), zero(padding)), seconds)
 
 
 def _small_and_tenfold(case: Case) -> tuple[Call, Call]:
@@ -208,12 +208,11 @@ def _after_product(case: Case, seconds: float, features: int = 100) -> Pair:
     x = rng.standard_normal((case.shape[0], features), case.dtype)
     w = rng.standard_normal((features, *case.shape[1:]), case.dtype) / features**0.5
     target, loss = case.inputs().target, BY_NAME[case.function]()
-    default = fusedloss.get_num_threads()
 
-    def step(threads: int) -> tuple[float, Array]:
+    def step(threads: int | None) -> tuple[float, Array]:
         fusedloss.set_num_threads(threads)
         return loss.value_and_grad(x @ w, target)
 
-    times = _duel(partial(step, default), partial(step, 1), seconds)
-    fusedloss.set_num_threads(default)
+    times = _duel(partial(step, None), partial(step, 1), seconds)
+    fusedloss.set_num_threads(None)
     return times

@@ -147,6 +147,9 @@ cdef void copy(Grid source, Grid destination, Py_ssize_t rows, Py_ssize_t column
     cdef Py_ssize_t i, j
     if outer_is_nearer(destination, rows, columns):
         copy(turned(source), turned(destination), columns, rows, itemsize)
+    elif (rows > 1 and source.outer == columns * source.inner
+          and destination.outer == columns * destination.inner):
+        copy(source, destination, 1, rows * columns, itemsize)
     elif source.inner == destination.inner == itemsize and columns * itemsize >= 16:
         copy_lines(source, destination, rows, columns * itemsize)
     elif (source.outer == destination.inner == itemsize == sizeof(real) and rows > 1

@@ -55,7 +55,7 @@ cdef inline void deal(Panel* p, const real* values, Vec* field) noexcept nogil:
     cdef int j
     for j in range(p.lines):
         if across:
-            store(lane_of(across, field, sizeof(Row), j), load(values + j * LANES))
+            store(lane_of(across, field, sizeof(Row), j), load(values + p.line[j].sample - p.start))
         else:
             lane_of(across, field, sizeof(Row), j)[0] = values[p.line[j].sample - p.start]
 
@@ -65,7 +65,7 @@ cdef inline void collect(const Panel* p, const Vec* field, real* values) noexcep
     cdef int j
     for j in range(p.lines):
         if across:
-            store(values + j * LANES, load(lane_of(across, field, sizeof(Row), j)))
+            store(values + p.line[j].sample - p.start, load(lane_of(across, field, sizeof(Row), j)))
         else:
             values[p.line[j].sample - p.start] = lane_of(across, field, sizeof(Row), j)[0]
 
@@ -96,42 +96,46 @@ cdef void run_panel(Panel* p, Batch* batch) noexcept nogil:
         collect(p, &p.rows.loss, batch.hit)
 
 
-cdef void zero_row(const Panel* p, const Operand* x, Py_ssize_t sample) noexcept nogil:
-    cdef double zero = 0
-    cdef Py_ssize_t first = 0, stop = p.job.classes
-    if not x.data:
-        return
+cdef void zero_derivatives(const Panel* p, Py_ssize_t first, Py_ssize_t stop) noexcept nogil:
+    """For the batch's rows [first, stop)."""
+    cdef real zero = 0
+    cdef Box box = Box(p.start + first, stop - first, 0, p.job.classes)
     if is_shared(p):
-        first, stop = stop * p.team.rank // p.team.size, stop * (p.team.rank + 1) // p.team.size
-    copy(Grid(<char*>&zero, 0, 0),
-         Grid(locate(x, sample).address + first * x.class_stride, 0, x.class_stride), 1,
-         stop - first, x.itemsize)
+        box.first = box.width * p.team.rank // p.team.size
+        box.width = box.width * (p.team.rank + 1) // p.team.size - box.first
+    if p.job.grad.data and p.job.stage == COMPUTE and box.width:
+        scatter(&p.job.grad, box, Grid(<char*>&zero, 0, 0))
+        if p.job.hess.data:
+            scatter(&p.job.hess, box, Grid(<char*>&zero, 0, 0))
+
+
+cdef int find_lines(const Panel* p, const Batch* batch, int* offsets) noexcept nogil:
+    """Lists the lines with a row that counts, and disposes of the others."""
+    cdef int rows = rows_in_line(&p.job.plan), count = 0, i = 0, done = 0
+    while i < p.count:
+        if (any_lane(load(batch.weight + i) != 0) if p.job.plan.across else batch.weight[i] != 0):
+            if done < i:
+                zero_derivatives(p, done, i)
+            offsets[count] = i
+            count += 1
+            done = i + rows
+        i += rows
+    if done < p.count:
+        zero_derivatives(p, done, p.count)
+    return count
 
 
 cdef void run_panels(Panel* p, Batch* batch) noexcept nogil:
-    cdef const Plan* plan = &p.job.plan
-    cdef int counted[BATCH]
-    cdef int count = 0, done = 0, successor, i, j
-    if plan.across:
-        p.lines = (p.count + LANES - 1) // LANES
-        for j in range(p.lines):
-            p.line[j].sample = p.start + j * LANES
-            p.line[j].onward = p.count
-        run_panel(p, batch)
-        return
-    for i in range(p.count):
-        counted[count] = i
-        count += batch.weight[i] != 0
-        if batch.weight[i] == 0 and p.job.stage == COMPUTE:
-            zero_row(p, &p.job.grad, p.start + i)
-            zero_row(p, &p.job.hess, p.start + i)
+    cdef int offsets[BATCH]
+    cdef int count = find_lines(p, batch, offsets), done = 0, later, successor, j
     while done < count and not p.totals.culprit:
-        p.lines = min(plan.window, count - done)
+        p.lines = min(p.job.plan.window, count - done)
         for j in range(p.lines):
-            i = done + p.lines + j
-            successor = counted[i] if i < count else p.count + i - count
-            p.line[j].sample = p.start + counted[done + j]
-            p.line[j].onward = successor - counted[done + j]
+            later = done + p.lines + j
+            successor = (offsets[later] if later < count
+                         else p.count + (later - count) * rows_in_line(&p.job.plan))
+            p.line[j].sample = p.start + offsets[done + j]
+            p.line[j].onward = successor - offsets[done + j]
         run_panel(p, batch)
         done += p.lines
 
@@ -182,9 +186,7 @@ cdef void run_rows(const Job* job, Py_ssize_t start, Py_ssize_t stop, char* scra
                    const Team* team, Totals* totals) noexcept nogil:
     cdef Panel p
     cdef Batch batch
-    cdef Py_ssize_t size = job.plan.batch
-    if not job.plan.across:
-        size *= BATCH // size
+    cdef Py_ssize_t size = BATCH // job.plan.batch * job.plan.batch
     p.job, p.team, p.totals = job, team, totals
     furnish(&p, scratch)
     while start < stop and not totals.culprit:

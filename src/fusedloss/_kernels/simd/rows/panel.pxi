@@ -73,6 +73,10 @@ cdef inline bint has_plain_rows(const Operand* x) noexcept nogil:
     return holds(x, sizeof(real)) and x.class_stride == sizeof(real)
 
 
+cdef inline int rows_in_line(const Plan* plan) noexcept nogil:
+    return LANES if plan.across else 1
+
+
 cdef inline int groups_of(const Plan* plan, int lines) noexcept nogil:
     return lines if plan.across else (lines + LANES - 1) // LANES
 
@@ -97,16 +101,15 @@ cdef void plan_rows(Job* job) noexcept nogil:
         lines = max(lines, <int>((256 if classes <= 1024 else 1024) // sizeof(Vec)))
     lines = min(lines, (job.samples + LANES - 1) // LANES if plan.across else job.samples)
     plan.window = max(1, min(lines, MAX_LINES))
+    plan.batch = plan.window * rows_in_line(plan)
 
     plan.chunk = max(CHUNK // (plan.window * LANES), 64) if plan.across else CHUNK
     plan.chunks = max(1, classes // plan.chunk)
     widest = classes - (plan.chunks - 1) * plan.chunk
     if plan.across:
-        plan.batch = plan.window * LANES
         plan.pitch = (plan.window | 1) * LANES  # a power of two would crowd a few cache sets
         plan.capacity = plan.pitch * widest
     else:
-        plan.batch = plan.window
         plan.pitch = round_up(widest, LANES)
         plan.capacity = plan.pitch * plan.window
 
@@ -175,17 +178,18 @@ cdef inline real* own_line(const Panel* p, const Operand* x, int j) noexcept nog
 cdef void stage_tile(const Panel* p, const Operand* x, Buffer buffer, bint inward) noexcept nogil:
     """Moves the tile between x and its buffer."""
     cdef Py_ssize_t pitch = p.job.plan.pitch * sizeof(real)
-    cdef int j = 0, stop
+    cdef int j = 0, stop, rows = rows_in_line(&p.job.plan)
+    cdef Py_ssize_t start
+    cdef Grid grid = Grid(NULL, pitch, sizeof(real))
     if p.job.plan.across:
-        exchange(x, Box(p.start, p.count, p.first, p.width),
-                 Grid(<char*>line_of(p, buffer, 0), sizeof(real), pitch), sizeof(real), inward)
-        return
-    while j < p.lines:
-        stop = j + 1
-        while stop < p.lines and p.line[stop].sample == p.line[stop - 1].sample + 1:
+        grid = turned(grid)
+    while j < p.lines:  # a run of neighbouring lines at a time
+        start, stop = p.line[j].sample, j + 1
+        while stop < p.lines and p.line[stop].sample == p.line[stop - 1].sample + rows:
             stop += 1
-        exchange(x, Box(p.line[j].sample, stop - j, p.first, p.width),
-                 Grid(<char*>line_of(p, buffer, j), pitch, sizeof(real)), sizeof(real), inward)
+        grid.data = <char*>line_of(p, buffer, j)
+        exchange(x, Box(start, min((stop - j) * rows, p.start + p.count - start), p.first, p.width),
+                 grid, sizeof(real), inward)
         j = stop
 
 
