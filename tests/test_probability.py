@@ -123,3 +123,16 @@ def test_moments_along_an_axis():
 
 def test_variance_survives_a_large_mean():
     assert_close(probability.variance([1e9, 1e9 + 1], [0.5, 0.5]), 0.25)
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32])
+def test_a_large_mean_does_not_magnify_the_rounding_of_p(dtype):
+    thirds, values = np.full(3, 1 / 3, dtype), 1e9 + np.arange(3)
+    expected = pytest.approx(2 / 3, rel=float(np.finfo(dtype).eps))
+    assert probability.variance(values, thirds) == expected
+    assert -probability.covariance(values, -values, thirds) == expected
+
+
+def test_a_missing_q_is_named():
+    with pytest.raises(TypeError, match="q is None"):
+        probability.kl_divergence([0.5, 0.5], None)

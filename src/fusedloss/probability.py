@@ -42,9 +42,9 @@ def _kernel(name: str, axis: int | None, pair: bool) -> Kernel:
 
 
 def _measure(name: str, p: ArrayLike, q: ArrayLike | None, base: float, axis: int | None) -> Array:
-    kernel = _kernel(name, axis, name in ("log_loss", "kl_divergence"))
-    prediction, target = (p, None) if q is None else (q, p)
-    nats: Array = kernel.value(prediction, target, None, "none")
+    pair = name in ("log_loss", "kl_divergence")
+    prediction, target = (q, p) if pair else (p, None)
+    nats: Array = _kernel(name, axis, pair).value(prediction, target, None, "none")
     if base is not math.e:
         if finite("base", base, open_low=True) == 1:
             raise ValueError("base must not be 1; use 2 for bits")
@@ -114,7 +114,13 @@ def covariance(f: ArrayLike, g: ArrayLike, p: ArrayLike, *, axis: int = -1) -> A
     -0.25
     """
     p, (f, g), dtype = _aligned(p, axis, f=f, g=g)
-    return _mean((f - _mean(f, p)[..., None]) * (g - _mean(g, p)[..., None]), p).astype(dtype)
+    return _mean(_centred(f, p) * _centred(g, p), p).astype(dtype)
+
+
+def _centred(values: Array, p: Array) -> Array:
+    """A rounded p does not quite sum to 1, and a large mean must not leak in through that."""
+    centred: Array = values - (_mean(values, p) / p.sum(axis=-1))[..., None]
+    return centred
 
 
 def _mean(values: Array, p: Array) -> Array:
