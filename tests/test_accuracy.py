@@ -102,3 +102,16 @@ def test_the_accuracy_of_nothing_is_nan():
 def test_bad_input(prediction, target, keywords, mention):
     with pytest.raises((ValueError, TypeError), match=mention):
         fl.accuracy(prediction, target, **keywords)
+
+
+def test_a_threshold_may_be_an_array_with_no_axes():
+    assert fl.accuracy([0.2, 0.7], [0, 1], threshold=np.array(0.5)) == 1
+    with pytest.raises(TypeError, match="threshold must be a number"):
+        fl.accuracy([0.2, 0.7], [0, 1], threshold=[0.5, 0.5])
+
+
+def test_a_threshold_tensor_is_read_at_each_call():
+    threshold = pytest.importorskip("torch").tensor(0.5)
+    assert fl.accuracy([0.2, 0.7], [0, 1], threshold=threshold) == 1
+    threshold += 0.4
+    assert fl.accuracy([0.2, 0.7], [0, 1], threshold=threshold) == 0.5

@@ -29,7 +29,7 @@ def _kernel(top_k: int, threshold: float | None, axis: int, ignore_index: int | 
         raise ValueError("top_k ranks classes, so it cannot go with a binary threshold")
     return Kernel(
         "binary_accuracy",
-        [number("threshold", threshold, -math.inf, math.inf)],
+        [threshold],
         targets=["values"],
         rules=Rules(target_values="with a threshold, a target must lie in [0, 1] or be -1"),
         ignore_index=None if ignore_index is None else integer("ignore_index", ignore_index),
@@ -62,6 +62,8 @@ def accuracy(
         prediction = as_array(prediction, "prediction")
         if prediction.ndim == 1 and as_array(target, "target").size > 1:
             raise ValueError(f"prediction is 1-D, and so is ambiguous; {_FOR_ONE_SCORE}")
+    else:  # as a float, since the cache cannot hash an array, nor see a tensor change
+        threshold = number("threshold", threshold, -math.inf, math.inf)
     kernel = _kernel(top_k, threshold, axis, ignore_index)
     result: float = kernel.value(prediction, target, sample_weight, "mean")
     return result
