@@ -192,3 +192,9 @@ def test_no_library_is_imported_unasked():
         "print(*{'torch', 'lightgbm', 'xgboost', 'sklearn'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == ""
+
+
+def test_weights_of_the_wrong_length_are_named():
+    X, y = load_iris(return_X_y=True)
+    with pytest.raises(ValueError, match="sample_weight has 3 entries, but y has 150"):
+        scorer(fl.LogLoss())(GaussianNB().fit(X, y), X, y, sample_weight=[1, 2, 3])

@@ -63,6 +63,16 @@ def test_shapes_and_targets_that_are_not_tensors(loss, shape, target, reduction)
     assert torch.autograd.gradcheck(lambda x: module(loss, reduction)(x, target), prediction)
 
 
+def test_targets_are_read_as_the_loss_reads_them():
+    criterion, prediction = module(fl.MSE()), torch.tensor([[1.0, 2.0]])
+    assert criterion(prediction, np.array([[1.0, 6.0]], ">f8")) == 8
+    assert criterion(prediction, [[None, 6.0]], [[0, 1]]) == 16
+    with pytest.raises(ValueError, match=r"target\[0, 1\] is masked"):
+        criterion(prediction, np.ma.masked_equal([[1.0, -999.0]], -999))
+    with pytest.raises(TypeError, match=r"target\[0, 0\] is the text 'cat'"):
+        criterion(prediction, [["cat", "dog"]])
+
+
 @pytest.mark.parametrize("reduction", ["sum", "none"])
 def test_empty_batch(reduction):
     prediction = torch.empty(0, 3, requires_grad=True)

@@ -76,6 +76,8 @@ def _classification_loss(loss: Any, estimator: Any, X: Any, y: ArrayLike, weight
         )
     if weight is not None:
         weight = column_or_1d(as_array(weight, "sample_weight"))
+        if len(weight) != len(labels):
+            raise ValueError(f"sample_weight has {len(weight)} entries, but y has {len(labels)}")
     if getattr(loss, "ignore_index", None) is not None:
         # It names one of the estimator's labels, not a column.
         weight = np.where(labels == loss.ignore_index, 0, 1 if weight is None else weight)

@@ -8,13 +8,13 @@ from collections.abc import Callable
 from functools import lru_cache, partial
 from typing import Any, Literal
 
-import numpy as np
 import torch
 from numpy.typing import ArrayLike
 from torch import Tensor, nn
 from torch.nn import functional
 
 import fusedloss as fl
+from fusedloss._arrays import as_array, as_numbers
 from fusedloss.integrations._autograd import Job, Twin, is_eager, run, run_transformable
 from fusedloss.integrations._checks import check_loss
 
@@ -89,7 +89,8 @@ def _check_reduction(reduction: str) -> None:
 
 def _cpu_tensor(name: str, data: Any) -> Tensor:
     if not isinstance(data, Tensor):
-        return torch.from_numpy(np.array(data))
+        array = as_numbers(as_array(data, name))
+        return torch.from_numpy(array.astype(array.dtype.newbyteorder("=")))
     if not data.is_cpu:
         raise TypeError(
             f"{name} is on {data.device}, and the kernels run on the CPU: move it with .cpu(), "
