@@ -67,11 +67,11 @@ def _from_tensor(tensor: Any, name: str) -> NDArray[Any]:
             f"{name} requires a gradient, which would not flow back; use the adapter in"
             " fusedloss.integrations.torch, or pass it with .detach()"
         )
-    array: NDArray[Any]
-    if tensor.dtype == torch.bfloat16:
-        array = tensor.resolve_neg().view(torch.int16).numpy().view(BFLOAT16)
-    else:
-        array = tensor.numpy(force=True)
+    array: NDArray[Any] = (
+        tensor.resolve_neg().view(torch.int16).numpy().view(BFLOAT16)
+        if tensor.dtype == torch.bfloat16
+        else tensor.numpy(force=True)
+    )
     return array
 
 
