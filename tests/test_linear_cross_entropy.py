@@ -98,6 +98,15 @@ def test_arrays_as_users_hold_them(small_tiles, hold, dtype):
     assert_close(d_weight, g.T @ hidden, tolerance)
 
 
+@pytest.mark.parametrize("size", [1e-50, 1e40])
+def test_a_float32_mean_is_the_same_at_any_scale_of_weights(size):
+    loss, call = fl.LinearCrossEntropy(), (HIDDEN.astype("f4"), WEIGHT.astype("f4"), LABELS)
+    value, grads = loss.value_and_grad(*call, sample_weight=[size, 2 * size, 0])
+    expected, expected_grads = loss.value_and_grad(*call, sample_weight=[1, 2, 0])
+    assert_close(value, expected, 1e-6)
+    assert_close(grads[1], expected_grads[1], 1e-6)
+
+
 def test_a_lone_row():
     loss = fl.LinearCrossEntropy()
     value, (d_hidden, _, _) = loss.value_and_grad(HIDDEN[0, 0], WEIGHT, 3, reduction="none")

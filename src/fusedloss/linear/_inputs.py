@@ -59,6 +59,12 @@ def per_sample(values: NDArray[Any], shape: tuple[int, ...]) -> NDArray[Any]:
     return np.broadcast_to(values.reshape(padded), shape)
 
 
+def rescaled(weights: NDArray[Any], denominator: float) -> tuple[Vector, float]:
+    """Weights of at most 1, which suit float32, and the denominator that keeps their mean."""
+    heaviest = float(weights.max())
+    return np.asarray(weights, np.float64) / heaviest, denominator / heaviest
+
+
 def stand_in(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
     """Scores that take no memory, against which a loss can check its targets."""
     return np.broadcast_to(np.zeros((), dtype), shape)

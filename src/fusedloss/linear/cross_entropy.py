@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 from .._arrays import Array, as_array, as_numbers, working_type
 from ..losses.base import Reduction, Scalar
 from ..losses.multiclass import SoftmaxCrossEntropy
-from ._inputs import is_plain, per_sample, row_blocks, row_ranges, stand_in
+from ._inputs import is_plain, per_sample, rescaled, row_blocks, row_ranges, stand_in
 
 Gradients = tuple[Array, Array, Array | None]
 
@@ -219,11 +219,14 @@ def _sweep(
     denominator = loss._kernel.check(
         stand_in(logits_shape, layer.dtype), target, weights, reduction
     )
+    weights = as_numbers(weights)
+    if reduction == "mean" and denominator:
+        weights, denominator = rescaled(weights, denominator)
     scale = 1 if reduction != "mean" else 1 / denominator if denominator else 0
 
     soft = target.shape[: len(logits_shape)] == logits_shape
     target = per_sample(target, logits_shape if soft else shape)
-    weights = per_sample(as_numbers(weights), shape)
+    weights = per_sample(weights, shape)
     counted = weights != 0
     if loss.ignore_index is not None and not soft:
         counted &= as_numbers(target) != loss.ignore_index

@@ -10,7 +10,7 @@ from .._arrays import Array, as_array, as_numbers, working_type
 from .._errors import BadValue, flag
 from ..losses import ClassLoss, Loss
 from ._design import Design
-from ._inputs import Vector, finite_float64, per_sample, require_finite, stand_in
+from ._inputs import Vector, finite_float64, per_sample, require_finite, rescaled, stand_in
 from .penalty import Penalty
 
 
@@ -117,12 +117,8 @@ class LinearRisk:
         self._target = _narrowed(y, self.dtype)
         self._weights = None
         if sample_weight is not None:
-            # The mean is the same at any scale of weights, and this one suits float32.
-            heaviest = float(weights.max())
-            self._weights = (per_sample(weights, (samples,)) / np.float64(heaviest)).astype(
-                self.dtype
-            )
-            self._denominator /= heaviest
+            weights, self._denominator = rescaled(weights, self._denominator)
+            self._weights = per_sample(weights, (samples,)).astype(self.dtype)
 
     def _count_classes(self, labels: NDArray[Any]) -> int:
         labels = labels[np.isfinite(labels)]
