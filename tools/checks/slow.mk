@@ -24,7 +24,7 @@ SANITIZE := -fsanitize=address,undefined -shared-libasan -fno-wrapv
 # own memory, so leaks are left to the tests.
 check-sanitizers: $(VARIANT_TOOLS)
 	$(CLANG) CXXFLAGS="$(SANITIZE) -Dalways_inline=" $(BUILD_VARIANT)
-	LD_PRELOAD=$$(clang -print-file-name=libclang_rt.asan-$$(uname -m).so) PYTHONMALLOC=malloc \
+	LD_PRELOAD=$$(clang -print-file-name=libclang_rt.asan-$$(uname -m).so) \
 	    ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 UBSAN_OPTIONS=halt_on_error=1 \
 	    $(TEST_VARIANT) --capture=sys
 
