@@ -31,7 +31,13 @@ empty_environment
 install "$wheel"
 venv/bin/python -c "$main_job"'fl.show_config()'
 
-timed='import numpy, time; t = time.perf_counter(); import fusedloss; print(round(1000 * (time.perf_counter() - t)))'
+# Processor time, which a busy machine disturbs less than it does the clock's.
+timed='
+import numpy, time
+start = time.thread_time()
+import fusedloss
+print(round(1000 * (time.thread_time() - start)))
+'
 milliseconds=$(for _ in {1..15}; do venv/bin/python -c "$timed"; done | sort -n | sed -n 8p)
 echo "== Importing it after NumPy: $milliseconds ms, the median of 15"
 ((milliseconds <= 30))
