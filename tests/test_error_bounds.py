@@ -115,3 +115,17 @@ def test_a_long_sum_of_weights_does_not_drift(dtype, isa):
     weight = np.full(3_000_001, 0.1, dtype)
     mean = DEFAULTS["mae"].loss()(np.ones_like(weight), 0.0, sample_weight=weight)
     assert_within(mean, oracle.Exact(*np.array([1.0, 0.0, 1.0])), 4 + SUM_ALLOWANCE, dtype=dtype)
+
+
+@every_float
+@pytest.mark.parametrize("power", [1.0, 1.001, 1.05, 1.9, 1.999, 2.0])
+def test_tweedie_far_from_its_minimum(dtype, power):
+    """Each rounding of z − log y costs most just past a power of two."""
+    rng = np.random.default_rng(0)
+    distance = rng.choice([16, 32, 64], 1500) * rng.uniform(1, 1.1, 1500)
+    distance *= 1 if power < 1.5 else -1
+    log_y = -distance * rng.uniform(0, 0.5, 1500)
+    z, y = (distance + log_y).astype(dtype), np.exp(log_y).astype(dtype)
+    case = Case("tweedie", "log_means", "amounts", tweedie_bound, {"power": power})
+    results = case.loss().value_grad_hess(z, y, reduction="none")
+    assert_all_within(results, case.exact(z, y), case.bound(z, y))

@@ -4,7 +4,7 @@ cimport numpy as cnp
 from cpython.mem cimport PyMem_RawFree, PyMem_RawMalloc
 from cpython.object cimport PyObject
 from cpython.pycapsule cimport PyCapsule_GetPointer, PyCapsule_New
-from libc.math cimport NAN
+from libc.math cimport INFINITY, NAN
 from libc.stdlib cimport llabs
 from libc.string cimport strncpy
 
@@ -83,6 +83,8 @@ cdef class Kernel:
         self.formula.on_probabilities = on_probabilities
         self.formula.weighs_mean = weighs_mean and class_weight is not None
         self.formula.symmetric = symmetric
+        if abs(axis or 0) > MAX_AXES:
+            raise ValueError(f"axis={axis} is out of range for any array")
         self.axis = axis or 0
         self.takes_values, self.takes_labels = "values" in targets, "labels" in targets
         self.takes_distributions = "distributions" in targets
@@ -137,21 +139,32 @@ cdef class Kernel:
 
     cdef Totals run(self, Job* job, bint single, bint mean, bint in_place, int threads) except *:
         cdef Pass stage = job.stage
-        cdef Totals totals
-        cdef double denominator = job.samples
-        cdef bint scaled = mean and job.grad.data != NULL, go_on = True
+        cdef Totals totals, computed
+        cdef double denominator
+        cdef bint scaled = mean and job.grad.data != NULL
+        cdef bint survey = in_place or scaled and (may_skip(job) or job.formula.weighs_mean)
         self.choose_precision(job, single)
-        if in_place or scaled and (may_skip(job) or job.formula.weighs_mean):
-            job.stage = CHECK if in_place else WEIGH
-            totals = execute(job, tables[single], threads)
-            job.stage = stage
-            denominator = value_of(totals.denominator)
-            go_on = not totals.culprit and not (single and strains_single(job, &totals))
-        if go_on:
-            job.scale = 1 if not scaled else 1 / denominator if denominator else 0
-            totals = execute(job, tables[single], threads)
+        job.weighed = False
+        job.scale = 1.0 / job.samples if scaled and job.samples else 1
+        job.stage = stage if not survey else CHECK if in_place else WEIGH
+        totals = execute(job, tables[single], threads)
+        job.stage = stage
         if single and strains_single(job, &totals):
             return self.run(job, False, mean, in_place, threads)
+        if totals.culprit:
+            return totals
+        denominator = value_of(totals.denominator)
+        if mean and denominator and not 0 < 1 / denominator < INFINITY:
+            raise faults.weights_out_of_range(denominator)
+        if survey:
+            job.weighed = True
+            if scaled:
+                job.scale = 1 / denominator if denominator else 0
+            computed = execute(job, tables[single], threads)
+            computed.weight, computed.denominator = totals.weight, totals.denominator
+            totals = computed
+        if single and job.weight.data and not in_place and totals.loss.high == INFINITY:
+            return self.run(job, False, mean, False, threads)  # a weighted loss may have overflowed
         return totals
 
     cdef object call(self, prediction, target, sample_weight, Reduction reduction, int order,

@@ -70,6 +70,13 @@ def weight_misfit(weight: NDArray[Any], samples: Sequence[int]) -> ValueError:
     )
 
 
+def weights_out_of_range(total: float) -> ValueError:
+    return ValueError(
+        f"the weights sum to {total:g}, which a mean cannot divide by; rescale sample_weight"
+        " or class_weight"
+    )
+
+
 def bad_weight(weight: NDArray[Any], sample: Sequence[int]) -> BadValue:
     return _at("sample_weight", weight, sample, "weights must be finite and not negative")
 

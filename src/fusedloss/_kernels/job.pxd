@@ -59,6 +59,7 @@ cdef struct Plan:
 cdef struct Job:
     Formula formula
     Pass stage
+    bint weighed  # an earlier pass has checked the weights and added them up
     Target target_kind
     Py_ssize_t samples, classes
     double scale  # of the derivatives

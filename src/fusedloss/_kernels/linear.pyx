@@ -125,7 +125,7 @@ cdef void describe(Job* job, Kernel kernel, const Model* model, Py_ssize_t sampl
     cdef bint has_columns = target.ndim == 2 and target.shape[1] > 1
     cdef Axes axes
     axes.count, axes.class_axis, axes.shape[0], axes.order[0] = 1, 1, samples, 0
-    job.formula, job.stage, job.scale = kernel.formula, COMPUTE, 1
+    job.formula, job.stage, job.scale, job.weighed = kernel.formula, COMPUTE, 1, False
     job.samples, job.classes = samples, model.outputs if kernel.formula.over_classes else 1
     job.formula.per_class = 1.0 / job.classes
     job.target_kind = (VALUES if kernel.takes_values else SCORES if kernel.takes_scores

@@ -2,6 +2,7 @@
 # array where they can, and into scratch where they cannot.
 
 cdef enum:
+    PIECE = 1024  # samples at most, so that all buffers stay in the first-level cache
     FLUSH = 16  # plain additions in a lane before a sum is flushed to a compensated one
     CACHE_LINE = 64
 
@@ -170,10 +171,28 @@ cdef double count_nonzero(const real* values, Py_ssize_t count) noexcept nogil:
     return sum_of_lanes(counts)
 
 
-cdef const real* read_weights(const Operand* x, Py_ssize_t start, Py_ssize_t count, real* buffer,
+cdef const real* narrow_weights(const Operand* x, Py_ssize_t start, Py_ssize_t count,
+                                real* buffer) noexcept nogil:
+    """Rounds weights, but never to 0: a sample with any weight at all counts."""
+    cdef double staged[PIECE]
+    cdef const double* wide = read_targets(x, start, count, staged).wide
+    cdef Py_ssize_t i = 0
+    cdef Vec weight
+    while i < count:
+        weight = narrow(load_wide(wide + i))
+        if any_lane(weight == 0):
+            weight = where(weight == 0, clamp(narrow(load_wide(wide + i) * 1e300), -SMALLEST_NORMAL,
+                                              SMALLEST_NORMAL), weight)
+        store(buffer + i, weight)
+        i += LANES
+    return buffer
+
+
+cdef const real* read_weights(const Job* job, Py_ssize_t start, Py_ssize_t count, real* buffer,
                               Sum* total, Totals* totals) noexcept nogil:
     """Checks the samples' weights and adds them up. NULL stands for whole vectors of ones."""
-    cdef const real* weights = buffer
+    cdef const Operand* x = &job.weight
+    cdef const real* weights
     cdef Py_ssize_t i
     if not x.data:
         add(total, count)
@@ -182,8 +201,11 @@ cdef const real* read_weights(const Operand* x, Py_ssize_t start, Py_ssize_t cou
         for i in range(round_up(count, LANES) // LANES):
             store(buffer + i * LANES, only(lane_numbers() < <real>(count - i * LANES), 1))
         return buffer
-    weights = read_column(x, start, count, buffer)
-    if add_column(total, weights, count) < 0 or not total.high < INFINITY:
+    if SINGLE and x.format >= FLOAT64:
+        weights = narrow_weights(x, start, count, buffer)
+    else:
+        weights = read_column(x, start, count, buffer)
+    if not job.weighed and (add_column(total, weights, count) < 0 or not total.high < INFINITY):
         for i in range(count):
             if not 0 <= weights[i] < INFINITY:
                 blame(totals, WEIGHT, start + i)

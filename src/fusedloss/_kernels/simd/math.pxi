@@ -150,13 +150,23 @@ cdef inline Vec joined(Vec mantissa, Vec exponent) noexcept nogil:
     return from_bits(bits(field + FIRST_WHOLE) << MANTISSA_BITS) * (mantissa + mantissa)
 
 
-cdef inline Split split_expm1(Vec x) noexcept nogil:
-    """exp(x) for any x, with 1 taken from its mantissa."""
+cdef inline Split split_exp(Vec x) noexcept nogil:
+    """exp(x), for any x."""
     cdef Split result
     cdef Vec bounded = clamp(x, -2000, 2000)
     result.exponent = muladd(bounded, LOG2_E, 1.5 * FIRST_WHOLE) - 1.5 * FIRST_WHOLE
-    result.mantissa = reduced_expm1(less_doublings(bounded, result.exponent, True))
+    result.mantissa = 1 + reduced_expm1(less_doublings(bounded, result.exponent, True))
     return result
+
+
+cdef inline Vec vexp(Vec x) noexcept nogil:
+    cdef Split e = split_exp(x)
+    return joined(e.mantissa, e.exponent)
+
+
+cdef inline Vec times_exp(Split factor, Vec x) noexcept nogil:
+    cdef Split e = split_exp(x)
+    return joined(factor.mantissa * e.mantissa, factor.exponent + e.exponent)
 
 
 cdef inline Vec log_quotient(Vec s) noexcept nogil:
@@ -247,8 +257,8 @@ cdef inline Split split_power(Split x, double exponent) noexcept nogil:
     cdef double leading = spread - (spread - exponent)
     cdef Vec whole = nearest_whole(leading * x.exponent)
     cdef Vec fraction = muladd(exponent - leading, x.exponent, muladd(leading, x.exponent, -whole))
-    cdef Split result = split_expm1(muladd(exponent, log_mantissa(x), fraction * LN2))
-    result.mantissa, result.exponent = result.mantissa + 1, result.exponent + whole
+    cdef Split result = split_exp(muladd(exponent, log_mantissa(x), fraction * LN2))
+    result.exponent = result.exponent + whole
     return result
 
 

@@ -7,9 +7,6 @@ cdef extern from * nogil:
     """
     void apart "APART"(int)  # compiles a call into a function of its own
 
-cdef enum:
-    PIECE = 1024  # samples staged at a time, so that all buffers stay in the first-level cache
-
 cdef struct Sample:
     Vec z  # the prediction
     Vec y  # the target
@@ -113,9 +110,9 @@ cdef inline bint sweep(ElementFormula formula, bint derivatives, bint plain, Pie
             if any_lane((t.bad_prediction | t.bad_target) & (weight != 0)):
                 return False
             if derivatives:
-                store(p.grad + i, finished(t.grad * p.scale, t.value, p.weights, weight))
+                store(p.grad + i, finished(t.grad, t.value, &p, weight))
                 if p.hess:
-                    store(p.hess + i, finished(t.hess * p.scale, t.value, p.weights, weight))
+                    store(p.hess + i, finished(t.hess, t.value, &p, weight))
             if p.weights:
                 fetch_ahead_wide(&p.next_weights)
                 t.value = weigh(t.value, weight)
@@ -127,12 +124,10 @@ cdef inline bint sweep(ElementFormula formula, bint derivatives, bint plain, Pie
     return True
 
 
-cdef inline Vec finished(Vec derivative, Vec value, const real* weights,
-                         Vec weight) noexcept nogil:
-    cdef Vec result = nan_where(is_nan(value), derivative)
-    if weights:
-        return weigh(result, weight)
-    return result
+cdef inline Vec finished(Vec derivative, Vec value, const Piece* p, Vec weight) noexcept nogil:
+    if p.weights:
+        return only(weight != 0, nan_where(is_nan(value), derivative * (weight * p.scale)))
+    return nan_where(is_nan(value), derivative * p.scale)
 
 
 cdef inline int run(ElementFormula formula, Prelude prelude, const Piece* p,
@@ -169,7 +164,7 @@ cdef void run_piece(const Job* job, Py_ssize_t start, Py_ssize_t count, ElementS
                     Totals* totals) noexcept nogil:
     cdef Piece p
     cdef Sum weight = totals.weight
-    p.weights = read_weights(&job.weight, start, count, scratch.weights, &totals.weight, totals)
+    p.weights = read_weights(job, start, count, scratch.weights, &totals.weight, totals)
     if job.formula.ignore_index == job.formula.ignore_index:
         p.weights = without_ignored(job, start, count, p.weights, scratch)
         add_column(&weight, p.weights, count)

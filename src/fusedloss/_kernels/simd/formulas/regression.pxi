@@ -46,7 +46,7 @@ cdef inline Terms log_cosh(Sample s, const double* option) noexcept nogil:
 # yᵃ·[expm1(ad)/a − expm1(bd)/b]. The textbook's three terms would cancel near power 1 or 2.
 
 cdef inline Split split_target(Sample s) noexcept nogil:
-    return split(where(s.y == 0, 1, s.y))  # then exp(ad) is exp(az), which is all that y = 0 needs
+    return split(where(s.y == 0, 1, s.y))  # a target of 0 is dealt with at the end
 
 
 cdef inline Vec deviation(Sample s) noexcept nogil:
@@ -54,18 +54,9 @@ cdef inline Vec deviation(Sample s) noexcept nogil:
     return less_doublings(s.z, y.exponent, True) - log_mantissa(y)
 
 
-# level·exp(cd), and level·expm1(cd)/c, which tends to level·d with c.
-cdef struct Growth:
-    Vec total, change
-
-
-cdef inline Growth growth(double c, Vec d, Split parts, Vec level) noexcept nogil:
-    cdef Growth result
-    cdef Split e = split_expm1(c * d)
-    result.total = joined(muladd(parts.mantissa, e.mantissa, parts.mantissa),
-                          parts.exponent + e.exponent)
-    result.change = where(e.exponent == 0, level * e.mantissa, result.total - level) * (1 / c)
-    return result
+cdef inline Vec growth(double c, Vec d, Vec level, Vec grown) noexcept nogil:
+    """level·expm1(cd)/c. The caller has level·exp(cd) from z itself, free of the rounding in d."""
+    return where(vabs(c * d) < SERIES_RANGE, level * reduced_expm1(c * d), grown - level) * (1 / c)
 
 
 cdef inline Terms tweedie_terms(Sample s, double a, Vec value, Vec rising,
@@ -83,27 +74,27 @@ cdef inline Terms tweedie_terms(Sample s, double a, Vec value, Vec rising,
 
 cdef inline Terms tweedie(Sample s, const double* option) noexcept nogil:
     cdef double a = 2 - option[0], b = 1 - option[0]
-    cdef Split parts = split_power(split_target(s), a)
-    cdef Vec level = joined(parts.mantissa, parts.exponent), d = deviation(s)
-    cdef Growth up = growth(a, d, parts, level), down = growth(b, d, parts, level)
-    return tweedie_terms(s, a, up.change - down.change, up.total, down.total)
+    cdef Split powered = split_power(split_target(s), a)
+    cdef Vec level = joined(powered.mantissa, powered.exponent), d = deviation(s)
+    cdef Vec rising = vexp(a * s.z), falling = times_exp(split_target(s), b * s.z)
+    return tweedie_terms(s, a, growth(a, d, level, rising) - growth(b, d, level, falling), rising,
+                         falling)
 
 
 cdef inline Terms poisson(Sample s, const double* option) noexcept nogil:
-    cdef Growth up = growth(1, s.prelude, split_target(s), s.y)
-    return tweedie_terms(s, 1, muladd(-s.y, s.prelude, up.change), up.total, s.y)
+    cdef Vec d = s.prelude, mean = vexp(s.z)
+    return tweedie_terms(s, 1, muladd(-s.y, d, growth(1, d, s.y, mean)), mean, s.y)
 
 
 cdef inline Terms gamma_deviance(Sample s, const double* option) noexcept nogil:
-    cdef Growth down = growth(-1, s.prelude, split(1), 1)
-    cdef Terms t = tweedie_terms(s, 0, s.prelude - down.change, 1, down.total)
+    cdef Vec d = s.prelude, ratio = times_exp(split_target(s), -s.z)
+    cdef Terms t = tweedie_terms(s, 0, d - growth(-1, d, 1, ratio), 1, ratio)
     t.bad_target = t.bad_target | (s.y == 0)
     return t
 
 
 cdef inline Vec root_of_mean(Sample s) noexcept nogil:
-    cdef Split e = split_expm1(0.5 * s.z)
-    return joined(e.mantissa + 1, e.exponent)
+    return vexp(0.5 * s.z)
 
 
 cdef inline Terms halfway_tweedie(Sample s, const double* option) noexcept nogil:

@@ -23,7 +23,7 @@ cdef void admit(Panel* p, Batch* batch) noexcept nogil:
     """Reads and checks weights and labels. A row that does not count gets weight 0 and label 0."""
     cdef const Job* job = p.job
     cdef Sum ignored = Sum(0, 0)
-    cdef const real* weights = read_weights(&job.weight, p.start, p.count, batch.staged_weights,
+    cdef const real* weights = read_weights(job, p.start, p.count, batch.staged_weights,
                                             &ignored, p.totals)
     cdef Targets labels = Targets(NULL, NULL)
     cdef Ahead next_labels
