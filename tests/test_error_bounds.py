@@ -6,7 +6,16 @@ import itertools
 import numpy as np
 import oracle
 import pytest
-from catalogue import DEFAULTS, every_float, every_loss, every_option, one_hot, per_class
+from catalogue import (
+    DEFAULTS,
+    Case,
+    every_float,
+    every_loss,
+    every_option,
+    one_hot,
+    per_class,
+    tweedie_bound,
+)
 from checks import ISAS, assert_all_within, assert_within, using_isa
 from inputs import fortran, hard_elements, hard_rows, ordinary
 
@@ -117,9 +126,8 @@ def test_a_long_sum_of_weights_does_not_drift(dtype, isa):
     assert_within(mean, oracle.Exact(*np.array([1.0, 0.0, 1.0])), 4 + SUM_ALLOWANCE, dtype=dtype)
 
 
-@every_float
 @pytest.mark.parametrize("power", [1.0, 1.001, 1.05, 1.9, 1.999, 2.0])
-def test_tweedie_far_from_its_minimum(dtype, power):
+def test_tweedie_far_from_its_minimum(dtype, power, isa):
     """Each rounding of z − log y costs most just past a power of two."""
     rng = np.random.default_rng(0)
     distance = rng.choice([16, 32, 64], 1500) * rng.uniform(1, 1.1, 1500)
