@@ -4,6 +4,7 @@ cimport numpy as cnp
 from cpython.mem cimport PyMem_RawFree, PyMem_RawMalloc
 from cpython.object cimport PyObject
 from cpython.pycapsule cimport PyCapsule_GetPointer, PyCapsule_New
+from cpython.time cimport monotonic
 from libc.math cimport INFINITY, NAN
 from libc.stdlib cimport llabs
 from libc.string cimport strncpy
@@ -27,6 +28,7 @@ cdef object ndarray = np.ndarray
 include "operands.pxi"
 include "recycling.pxi"
 include "shapes.pxi"
+include "crowding.pxi"
 include "scheduler.pxi"
 
 cdef const Kernels* tables[2]

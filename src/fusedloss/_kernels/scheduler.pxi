@@ -54,7 +54,8 @@ cdef inline double busy_threads(Py_ssize_t pieces, int threads) noexcept nogil:
     return <double>pieces / parts(pieces, threads)
 
 
-cdef void run_tasks(Schedule* s, int threads) noexcept nogil:
+cdef double run_tasks(Schedule* s, int threads) noexcept nogil:
+    """Returns the seconds that threads cost, if they did not help."""
     cdef const Job* job = s.job
     cdef Py_ssize_t task, grain
     if threads == 1:
@@ -68,7 +69,8 @@ cdef void run_tasks(Schedule* s, int threads) noexcept nogil:
         grain = parts(s.tasks, threads)
         if job.formula.over_classes and not job.plan.across and may_skip(job):
             grain = parts(grain, 8)
-        parallel_for(run_task, s, s.tasks, min(threads, s.tasks), grain)
+        return parallel_for(run_task, s, s.tasks, min(threads, s.tasks), grain)
+    return 0
 
 
 cdef Totals execute(Job* job, const Kernels* kernels, int threads) except *:
@@ -80,6 +82,7 @@ cdef Totals execute(Job* job, const Kernels* kernels, int threads) except *:
     kernels.plan(job)
 
     cdef Schedule s
+    cdef double lost
     cdef Py_ssize_t values = job.samples * job.classes, task
     if job.stage == WEIGH and not (job.formula.weighs_mean and job.target_kind == DISTRIBUTIONS):
         values = job.samples
@@ -89,7 +92,7 @@ cdef Totals execute(Job* job, const Kernels* kernels, int threads) except *:
         s.task_size = parts(s.task_size, job.plan.batch) * job.plan.batch
         s.tasks = parts(job.samples, s.task_size)
     s.scratch_step = parts(job.plan.scratch_bytes, ALIGNMENT) * ALIGNMENT + GAP
-    if values < 2 * THREAD_VALUES:
+    if values < 2 * THREAD_VALUES or cores_are_crowded(values):
         threads = 1
     else:
         threads = min(threads or thread_limit(), values // THREAD_VALUES,
@@ -107,7 +110,9 @@ cdef Totals execute(Job* job, const Kernels* kernels, int threads) except *:
         run_tasks(&s, 1)
     else:
         with nogil:
-            run_tasks(&s, threads)
+            lost = run_tasks(&s, threads)
+        if threads > 1:
+            note_time_lost(lost, values)
     for task in range(s.tasks):
         merge(&totals, s.totals + task)
     PyMem_RawFree(memory)

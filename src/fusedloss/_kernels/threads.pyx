@@ -7,7 +7,13 @@ cdef extern from * nogil:
     #ifdef _OPENMP
     #include <omp.h>
     #include <pthread.h>
+    #include <time.h>
     #define HAS_OPENMP 1
+    static double thread_seconds() {
+        timespec used;
+        clock_gettime(CLOCK_THREAD_CPUTIME_ID, &used);
+        return used.tv_sec + 1e-9 * used.tv_nsec;
+    }
     static void team_barrier() { _Pragma("omp barrier") }
     // A forked child would wait for ever on libgomp's workers, so they are dismissed first.
     // LLVM's runtime looks after forks itself.
@@ -18,6 +24,8 @@ cdef extern from * nogil:
     }
     #else
     #define HAS_OPENMP 0
+    static double thread_seconds() { return 0; }
+    static double omp_get_wtime() { return 0; }
     static void team_barrier() {}
     static void survive_forks() {}
     static int omp_get_max_threads() { return 1; }
@@ -26,6 +34,8 @@ cdef extern from * nogil:
     #endif
     """
     const bint HAS_OPENMP
+    double thread_seconds()
+    double omp_get_wtime()
     void team_barrier()
     void survive_forks()
     int omp_get_max_threads()
@@ -62,12 +72,36 @@ cdef int thread_limit() noexcept nogil:
     return min(chosen, allowed) if allowed < allowed_when_chosen else chosen
 
 
-cdef void parallel_for(Task run, void* context, Py_ssize_t tasks, int threads,
-                       Py_ssize_t grain) noexcept nogil:
-    """Runs each task once. A free thread takes the next `grain` of them."""
+cdef double parallel_for(Task run, void* context, Py_ssize_t tasks, int threads,
+                         Py_ssize_t grain) noexcept nogil:
+    """Runs each task once. A free thread takes the next `grain` of them.
+
+    Returns the seconds that this took beyond what the calling thread alone would have needed.
+    """
+    cdef Py_ssize_t shares = (tasks + grain - 1) // grain, share
+    cdef Effort own = Effort(0, 0)
+    cdef double start = omp_get_wtime()
+    for share in prange(shares, num_threads=threads, schedule="dynamic"):
+        run_share(run, context, share * grain, min((share + 1) * grain, tasks), threadid(), &own)
+    cdef double lost = omp_get_wtime() - start - own.seconds * tasks / max(own.tasks, 1)
+    # Whoever asks for more threads than there are cores expects them to wait.
+    return 0 if lost <= 0 or threads > omp_get_num_procs() else lost
+
+
+cdef struct Effort:
+    double seconds
+    Py_ssize_t tasks
+
+
+cdef void run_share(Task run, void* context, Py_ssize_t first, Py_ssize_t stop, int thread,
+                    Effort* own) noexcept nogil:
+    cdef double start = thread_seconds() if thread == 0 else 0
     cdef Py_ssize_t task
-    for task in prange(tasks, num_threads=threads, schedule="dynamic", chunksize=grain):
-        run(context, task, threadid())
+    for task in range(first, stop):
+        run(context, task, thread)
+    if thread == 0:
+        own.seconds += thread_seconds() - start
+        own.tasks += stop - first
 
 
 cdef void parallel_team(Member run, void* context, int threads) noexcept nogil:
