@@ -129,7 +129,7 @@ def race_layer(tokens: int, width: int, classes: int) -> str:
         value = function(*leaves, torch.from_numpy(target), **options)
         return [value.detach(), *torch.autograd.grad(value, leaves)]
 
-    # Its default options make smaller chunks than these, which are faster.
+    # Tall chunks, as ours are: its default ones have only a few rows when classes are many.
     chunking = torch.nn.LinearCrossEntropyOptions(batch_chunk_size=512, chunking_method=None)
     peers = {
         "plain": partial(backward, plain),
