@@ -18,10 +18,11 @@ BUILD_VARIANT = $(BIN)/python setup.py --quiet build --build-base build/$@ --bui
 TEST_VARIANT = PYTHONPATH=$(VARIANT) $(BIN)/python -m pytest $(VARIANT_TESTS) $(ARGS)
 VARIANT_TOOLS := $(VENV)/has-build $(VENV)/has-test
 CLANG := CC=clang CXX=clang++
-SANITIZE := -fsanitize=address,undefined -shared-libasan -fno-wrapv
+# Cython calls a subclass's methods through its base's function type.
+SANITIZE := -fsanitize=address,undefined -fno-sanitize=function -shared-libasan -fno-wrapv
 
-# Forced inlining would make this build take many minutes. The interpreter never frees some of its
-# own memory, so leaks are left to the tests.
+# Forcing the formulas inline would make this build take many minutes; vec.hpp spells the attribute
+# another way, and keeps it. Python never frees some of its memory, so leaks are left to the tests.
 check-sanitizers: $(VARIANT_TOOLS)
 	$(CLANG) CXXFLAGS="$(SANITIZE) -Dalways_inline=" $(BUILD_VARIANT)
 	LD_PRELOAD=$$(clang -print-file-name=libclang_rt.asan-$$(uname -m).so) \

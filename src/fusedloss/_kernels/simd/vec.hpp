@@ -15,7 +15,7 @@
 #include <arm_neon.h>
 #endif
 
-#define INLINE inline __attribute__((always_inline))
+#define INLINE inline __attribute__((__always_inline__))
 #define UNROLLED(i, count) _Pragma("GCC unroll 16") for (int i = 0; i < (count); i++)
 
 // Internal linkage, so that no module can be handed another's copy with wider instructions.
