@@ -9,6 +9,7 @@ cdef double NOTICEABLE = 5e-4  # seconds; waking a sleeping thread takes less
 cdef double LONGEST_PAUSE = 1.0
 
 cdef int setbacks = 0
+cdef bint resuming = False
 cdef double paused_until = 0
 cdef Py_ssize_t paused_values = 0
 
@@ -18,11 +19,14 @@ cdef inline bint cores_are_crowded(Py_ssize_t values) noexcept:
 
 
 cdef void note_time_lost(double seconds, Py_ssize_t values) noexcept:
-    global setbacks, paused_until, paused_values
+    global setbacks, resuming, paused_until, paused_values
+    if resuming:  # the first call after a pause has to wake the threads and find them cores
+        resuming = False
+        return
     if seconds < NOTICEABLE:
         setbacks = max(setbacks - 1, 0)
         return
     setbacks = min(setbacks + 1, 6)
     if setbacks > 1:  # one could be chance
         paused_until = monotonic() + min(seconds * 6.0 ** (setbacks - 1), LONGEST_PAUSE)
-        paused_values = 4 * values
+        paused_values, resuming = 4 * values, True

@@ -3,6 +3,8 @@
 cdef enum:
     MAX_AXES = 64
     MAX_OPTIONS = 3
+    # Bytes between threads' scratch. With less, one's prefetcher steals the other's cache lines.
+    GAP = 65536
 
 cdef enum Format:
     BOOL, INT8, UINT8, INT16, UINT16, INT32, UINT32, INT64, UINT64

@@ -73,7 +73,7 @@ def fused_loss(Kernel kernel, const floating[:, :] X, const double[:, :] coef,
     s.model, s.job, s.kernels = &model, &job, kernels_for(floating is float)
     s.task_size = rounded_up((samples + tasks - 1) // tasks, PADDING)
     s.scratch_step = (outputs * model.score_pitch * sizeof(floating) + coef_bytes
-                      + rounded_up(job.plan.scratch_bytes, ALIGNMENT))
+                      + rounded_up(job.plan.scratch_bytes, ALIGNMENT) + GAP)
 
     cdef char[::1] memory = np.empty(ALIGNMENT + coef_bytes + threads * s.scratch_step, np.int8)
     cdef floating* padded = <floating*>(&memory[0] + (-<size_t>&memory[0]) % ALIGNMENT)

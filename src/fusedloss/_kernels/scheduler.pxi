@@ -9,7 +9,6 @@ cdef enum:
     THREAD_VALUES = 32768  # less work than this does not pay for a thread
     SCRATCH_LIMIT = 25165824  # 24 MiB for all threads together
     ALIGNMENT = 64
-    GAP = 4096  # between threads' scratch, or prefetching drags one's cache lines to the other
 
 cdef struct Schedule:
     const Job* job
@@ -98,13 +97,14 @@ cdef Totals execute(Job* job, const Kernels* kernels, int threads) except *:
         threads = min(threads or thread_limit(), values // THREAD_VALUES,
                       SCRATCH_LIMIT // s.scratch_step)
 
+    cdef Py_ssize_t scratch_bytes = threads * s.scratch_step - GAP
     cdef Py_ssize_t shared_bytes = job.plan.shared_bytes if threads > 1 else 0
     cdef void* memory = PyMem_RawMalloc(
-        ALIGNMENT + threads * s.scratch_step + shared_bytes + s.tasks * sizeof(Totals))
+        ALIGNMENT + scratch_bytes + shared_bytes + s.tasks * sizeof(Totals))
     if not memory:
         raise MemoryError("no memory for the kernels' scratch space")
     s.scratch = <char*>memory + (-<size_t>memory) % ALIGNMENT
-    s.shared = s.scratch + threads * s.scratch_step
+    s.shared = s.scratch + scratch_bytes
     s.totals = <Totals*>(s.shared + shared_bytes)
     if values <= TASK_VALUES:
         run_tasks(&s, 1)

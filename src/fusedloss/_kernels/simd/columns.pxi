@@ -1,8 +1,14 @@
 # Columns: one value for each of a batch of samples, in whole vectors. They point into the user's
 # array where they can, and into scratch where they cannot.
 
+cdef extern from *:
+    """
+    static constexpr int PIECE = 8192 / sizeof(real);
+    """
+    enum:
+        PIECE  # samples at most, so that the buffers in use stay in the first-level cache
+
 cdef enum:
-    PIECE = 1024  # samples at most, so that all buffers stay in the first-level cache
     FLUSH = 16  # plain additions in a lane before a sum is flushed to a compensated one
     CACHE_LINE = 64
 
@@ -36,8 +42,8 @@ cdef inline void fetch_ahead(Ahead* ahead) noexcept nogil:
 
 cdef inline void fetch_ahead_wide(Ahead* ahead) noexcept nogil:
     """For values that may be twice as wide as a real."""
-    cdef Ahead later = Ahead(ahead.address + (ahead.step >> 1), 0)
-    if SINGLE:
+    cdef Ahead later = Ahead(ahead.address + sizeof(Vec), 0)
+    if SINGLE and ahead.step == 2 * sizeof(Vec):
         fetch_ahead(&later)
     fetch_ahead(ahead)
 

@@ -34,6 +34,7 @@ cdef struct Piece:
     real* hess
     real scale
     bint checking
+    bint streaming  # z and y are read where they lie
     double option[MAX_OPTIONS]
     Ahead next_z, next_y, next_weights
 
@@ -88,9 +89,9 @@ cdef inline void check(ElementFormula formula, Piece p, Totals* totals) noexcept
         i += LANES
 
 
-cdef inline bint sweep(ElementFormula formula, bint derivatives, bint plain, Piece p,
+cdef inline bint sweep(ElementFormula formula, bint cheap, bint derivatives, bint plain, Piece p,
                        Sum* total) noexcept nogil:
-    """Gives up at bad input. The two flags are constants, so that unused work compiles away."""
+    """Gives up at bad input. The three flags are constants, so that unused work compiles away."""
     cdef Py_ssize_t i = 0, stop
     cdef Doubles part
     cdef Terms t
@@ -99,6 +100,9 @@ cdef inline bint sweep(ElementFormula formula, bint derivatives, bint plain, Pie
         p.weights = NULL
         p.losses = NULL
         p.y.wide = NULL
+    if cheap and p.streaming:  # memory is the limit, and is fastest with a short lead
+        p.next_z.address -= p.next_z.step * (PIECE * 7 // 8 // LANES)
+        p.next_y.address -= p.next_y.step * (PIECE * 7 // 8 // LANES)
     while i < p.count:
         part = 0
         stop = p.count if SINGLE else min(i + FLUSH * LANES, p.count)
@@ -110,6 +114,8 @@ cdef inline bint sweep(ElementFormula formula, bint derivatives, bint plain, Pie
             if any_lane((t.bad_prediction | t.bad_target) & (weight != 0)):
                 return False
             if derivatives:
+                if not cheap and not p.weights:  # exponential tails reach the slow subnormals
+                    t.grad = unless(vabs(t.grad) < SMALLEST_NORMAL / p.scale, t.grad)
                 store(p.grad + i, finished(t.grad, t.value, &p, weight))
                 if p.hess:
                     store(p.hess + i, finished(t.hess, t.value, &p, weight))
@@ -138,13 +144,13 @@ cdef inline int run(ElementFormula formula, Prelude prelude, const Piece* p,
         if prelude:
             prepare(prelude, p[0])
         if plain and p.grad:
-            done = sweep(formula, True, True, p[0], total)
+            done = sweep(formula, not prelude, True, True, p[0], total)
         elif plain:
-            done = sweep(formula, False, True, p[0], total)
+            done = sweep(formula, not prelude, False, True, p[0], total)
         elif p.grad:
-            done = sweep(formula, True, False, p[0], total)
+            done = sweep(formula, not prelude, True, False, p[0], total)
         else:
-            done = sweep(formula, False, False, p[0], total)
+            done = sweep(formula, not prelude, False, False, p[0], total)
     if not done:
         check(formula, p[0], totals)
     return 0
@@ -187,6 +193,8 @@ cdef void run_piece(const Job* job, Py_ssize_t start, Py_ssize_t count, ElementS
     p.hess = output_column(&job.hess, start, count, scratch.hess)
     p.next_z = next_batch(&job.prediction, start, PIECE)
     p.next_y = next_batch(&job.target, start, PIECE)
+    p.streaming = (p.z != scratch.z and <void*>p.y.narrow != <void*>scratch.y
+                   and p.y.wide != scratch.y)
     p.next_weights = next_batch(&job.weight, start, PIECE)
 
     element_formula(&job.formula, &p, totals)
@@ -203,9 +211,9 @@ cdef void run_piece(const Job* job, Py_ssize_t start, Py_ssize_t count, ElementS
         totals.count += count_nonzero(p.weights, count) if p.weights else count
         p.option[0] = 0.5 if job.formula.on_probabilities else 0
         if p.weights or p.y.wide:
-            sweep(binary_hit, False, False, p, &totals.hits)
+            sweep(binary_hit, False, False, False, p, &totals.hits)
         else:
-            sweep(binary_hit, False, True, p, &totals.hits)
+            sweep(binary_hit, False, False, True, p, &totals.hits)
 
 
 cdef void plan_elements(Job* job) noexcept nogil:

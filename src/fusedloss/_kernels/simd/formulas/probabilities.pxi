@@ -55,7 +55,7 @@ cdef inline Slopes brier_slope(const Entry* x) noexcept nogil:
 
 
 cdef void brier(Panel* p) noexcept nogil:
-    fold(p, brier_term, 1, ADD, Z | T | FETCH_T)
+    fold(p, brier_term, 1, ADD, Z | T | FETCH_Z | FETCH_T)
     each_row(p, add_sum)
     differentiate(p, brier_slope, Z | T)
 
