@@ -105,8 +105,9 @@ cdef inline void close_dots(int outputs, const Tile* t, real* first,
 
 
 cdef inline const real* line_to_fetch(Block* b) noexcept nogil:
+    cdef Py_ssize_t line = <size_t>b.fetched // WHOLE_LINE
     b.fetched += b.fetch_rate
-    return b.following + <size_t>(b.fetched - b.fetch_rate) // WHOLE_LINE * b.stride
+    return b.following + line * b.stride
 
 
 cdef inline void step_along(bint dots, int outputs, Tile* t, const real** ahead, Rows along,
