@@ -137,3 +137,10 @@ def test_tweedie_far_from_its_minimum(dtype, power, isa):
     case = Case("tweedie", "log_means", "amounts", tweedie_bound, {"power": power})
     results = case.loss().value_grad_hess(z, y, reduction="none")
     assert_all_within(results, case.exact(z, y), case.bound(z, y))
+
+
+def test_tweedie_at_its_minimum_near_a_mean_of_one(dtype, isa):
+    y = (1 + np.finfo(dtype).eps * np.arange(-400, 400)).astype(dtype)
+    z = (np.log(y) + np.finfo(dtype).eps / 10).astype(dtype)
+    case = DEFAULTS["tweedie"]
+    check_each_order(case.loss(), z, y, case.exact(z, y), case.bound(z, y))

@@ -1,12 +1,12 @@
 """Fused, numerically stable machine-learning losses for the CPU."""
 
-from . import probability, reference
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from . import probability
 from ._accuracy import accuracy
 from ._config import get_num_threads, set_num_threads, show_config
-from ._dropout import dropout
 from ._softmax import log_softmax, logsumexp, softmax
-from .evaluation import Accumulator, Result, evaluate
-from .linear import LinearCrossEntropy, LinearRisk, Penalty, gradient_descent, linear_cross_entropy
 from .losses import Loss
 from .losses.binary import (
     BinaryLogLoss,
@@ -48,6 +48,43 @@ from .losses.regression import (
     pinball,
     tweedie,
 )
+
+if TYPE_CHECKING:
+    from . import reference
+    from ._dropout import dropout
+    from .evaluation import Accumulator, Result, evaluate
+    from .linear import (
+        LinearCrossEntropy,
+        LinearRisk,
+        Penalty,
+        gradient_descent,
+        linear_cross_entropy,
+    )
+else:
+
+    def __getattr__(name: str) -> object:
+        if name != "reference" and name not in _LAZY:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        module = import_module(_LAZY.get(name, ".reference"), __name__)
+        globals()[name] = getattr(module, name) if name in _LAZY else module
+        return globals()[name]
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})
+
+
+# Loaded on first use, to keep the import quick.
+_LAZY = {
+    "dropout": "._dropout",
+    "Accumulator": ".evaluation",
+    "Result": ".evaluation",
+    "evaluate": ".evaluation",
+    "LinearCrossEntropy": ".linear",
+    "LinearRisk": ".linear",
+    "Penalty": ".linear",
+    "gradient_descent": ".linear",
+    "linear_cross_entropy": ".linear",
+}
 
 __version__ = "0.1.0"
 

@@ -100,4 +100,5 @@ cdef inline Vec root_of_mean(Sample s) noexcept nogil:
 cdef inline Terms halfway_tweedie(Sample s, const double* option) noexcept nogil:
     """At the default power of 1.5, the loss is 2·(√μ − √y)²/√μ, with no logarithm."""
     cdef Vec root = s.prelude, gap = root - vsqrt(s.y)
-    return tweedie_terms(s, 0.5, 2 * gap * (gap / root), root, s.y / root)
+    cdef Mask noise = vabs(gap) < root * (2 / FIRST_WHOLE)  # the roots' own rounding
+    return tweedie_terms(s, 0.5, unless(noise, 2 * gap * (gap / root)), root, s.y / root)
