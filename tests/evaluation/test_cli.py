@@ -300,12 +300,17 @@ def test_a_terminal_gets_a_bar_and_ctrl_c_stops_it():
     ours, theirs = pty.openpty()
     termios.tcsetwinsize(theirs, (24, 80))
     # A session leader that opens a terminal comes under its control, and so hears its Ctrl-C.
-    launcher = ["sh", "-c", f'exec "$@" 2<>{os.ttyname(theirs)}', "sh"]
+    # `preexec_fn` would run the fork handlers of every library that other tests have loaded.
+    launcher = f"""
+import os, signal, sys
+signal.signal(signal.SIGINT, signal.SIG_DFL)  # a background job inherits it ignored
+os.dup2(os.open({os.ttyname(theirs)!r}, os.O_RDWR), 2)
+os.execv(sys.argv[1], sys.argv[1:])
+"""
     process = subprocess.Popen(
-        [*launcher, *PROGRAM, "mse", "huge.npy", "huge.npy"],
+        [sys.executable, "-c", launcher, *PROGRAM, "mse", "huge.npy", "huge.npy"],
         stdout=subprocess.PIPE,
         start_new_session=True,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     )
     with process, open(ours, "r+b", buffering=0) as terminal, open(theirs):
         assert b"%|" in terminal.read(1000)
