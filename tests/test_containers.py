@@ -144,3 +144,40 @@ def test_a_tensor_that_requires_a_gradient_is_sent_to_the_adapter():
 def test_a_tensor_on_another_device_is_refused():
     with pytest.raises((TypeError, ValueError), match=r"(?si)prediction.*cpu"):
         fl.mse(library("torch").zeros(3, device="meta"), 0)
+
+
+@pytest.mark.parametrize("name", ["float8_e5m2", "float8_e4m3fn"])
+def test_float8_is_refused(name):
+    """NumPy gives the first the kind of its own floats."""
+    array = np.ones(4, getattr(library("ml_dtypes"), name))
+    with pytest.raises(TypeError, match=f"prediction has type {name}.*16 bits"):
+        fl.mse(array, 0)
+    with pytest.raises(TypeError, match=r"target .*Float8"):
+        fl.mse(np.ones(4), torch(np.ones(4)).to(getattr(library("torch"), name)))
+
+
+def test_a_sparse_tensor_is_refused():
+    with pytest.raises(TypeError, match=r"prediction .*to_dense"):
+        fl.mse(torch(np.ones(4)).to_sparse(), 0)
+
+
+def test_bfloat16_in_the_other_byte_order():
+    native = numpy_bfloat16(np.array([1.0, 3.0]))
+    assert fl.mse(native.byteswap().view(native.dtype.newbyteorder()), 0) == 5
+
+
+def test_bfloat16_cannot_take_its_own_gradient():
+    z = torch_bfloat16(np.ones(4))
+    with pytest.raises(TypeError, match="grad_out is bfloat16; it needs the working type, float32"):
+        fl.MSE().value_and_grad(z, 0, grad_out=z)
+
+
+def test_rows_in_a_list_are_read_as_they_would_be_alone():
+    rows = np.array([[1.0, 2.0], [3.0, 4.0]])
+    _, grad = fl.MSE().value_and_grad(list(torch_bfloat16(rows)), 0, reduction="sum")
+    assert grad.dtype == np.float64
+    assert_array_equal(grad, 2 * rows)
+    with pytest.raises(TypeError, match=r"prediction\[0\] requires a gradient"):
+        fl.mse(list(torch(rows).requires_grad_()), 0)
+    with pytest.raises(ValueError, match=r"target\[1\]\[0\] is masked"):
+        fl.mse(rows, list(np.ma.masked_equal(rows, 3)))

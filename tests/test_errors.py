@@ -253,13 +253,18 @@ class OnAGpu:
         (np.ma.array([1.0, 1.0], mask=[False, True]), "sample_weight"),
         (OnAGpu(), "CPU"),
         ([[1.0], [1.0, 2.0]], ""),
-        ({"a": 1}, ""),
+        ({"a": 1}, "not dict"),
     ],
     ids=["complex", "date", "duration", "text", "masked", "gpu", "ragged", "dict"],
 )
 def test_what_is_not_an_array_of_real_numbers(argument, bad, mention):
     arguments = {"prediction": [1.0, 1.0], "target": [1.0, 1.0], argument: bad}
     assert_refused(lambda: fl.mse(**arguments), argument, mention)
+
+
+def test_a_word_among_numbers_is_the_value_that_is_named():
+    error = assert_refused(lambda: fl.mse([[1.5, 2.0], ["n/a", 3]], 0), "prediction[1, 0]", "'n/a'")
+    assert "label" not in str(error)
 
 
 def test_none_is_not_a_target():

@@ -4,10 +4,13 @@ Types, strides and byte order are left as they are: the kernels convert block by
 """
 
 import sys
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+
+from ._errors import BadValue
 
 Array = NDArray[np.floating[Any]]
 
@@ -15,6 +18,11 @@ Array = NDArray[np.floating[Any]]
 BFLOAT16 = np.dtype([("bfloat16", np.uint16)])
 
 _DLPACK_HOST_DEVICES = (1, 3, 11)  # the CPU, and memory pinned by CUDA or ROCm
+_NUMPY_TYPE_NUMBERS = range(256)  # other libraries' types, such as float8, may be of kind "f" too
+_FOR_TEXT_LABELS = (
+    "map labels to the order of the prediction's columns, as in"
+    " [list(classes).index(label) for label in labels]"
+)
 
 
 def working_type(dtype: np.dtype[Any]) -> np.dtype[Any]:
@@ -36,16 +44,26 @@ def as_array(values: Any, name: str) -> NDArray[Any]:
         if hasattr(values, "mask"):
             _refuse_masked(values, name)
         array = np.asarray(values)
+    elif isinstance(values, list | tuple):
+        array = _from_list(values, name)
     else:
         array = _from_container(values, name)
 
-    if array.dtype.kind in "fiub" or array.dtype == BFLOAT16:
+    dtype = array.dtype
+    if (dtype.kind in "fiub" and dtype.num in _NUMPY_TYPE_NUMBERS) or dtype == BFLOAT16:
         return array
-    if array.dtype.name == "bfloat16":
-        return array.view(BFLOAT16)
-    if array.dtype.kind in "OUST":
+    if dtype.name == "bfloat16":
+        return (array if dtype.isnative else array.byteswap()).view(BFLOAT16)
+    if dtype.kind in "OUST":
         return _from_objects(array, name)
-    raise TypeError(f"{name} has type {array.dtype}, but it must hold real numbers; convert it")
+    raise wrong_type(name, dtype)
+
+
+def wrong_type(name: str, dtype: object) -> TypeError:
+    return TypeError(
+        f"{name} has type {dtype}, but it must hold integers, or real floats of 16 bits or more;"
+        " convert it"
+    )
 
 
 def as_numbers(array: NDArray[Any]) -> NDArray[Any]:
@@ -58,8 +76,18 @@ def as_numbers(array: NDArray[Any]) -> NDArray[Any]:
     return singles
 
 
-def _from_tensor(tensor: Any, name: str) -> NDArray[Any]:
+def tensor_view(tensor: Any) -> NDArray[Any]:
+    """A CPU tensor's memory, out of autograd's sight."""
     torch = sys.modules["torch"]
+    array: NDArray[Any] = (
+        tensor.detach().resolve_neg().view(torch.int16).numpy().view(BFLOAT16)
+        if tensor.dtype is torch.bfloat16
+        else tensor.numpy(force=True)
+    )
+    return array
+
+
+def _from_tensor(tensor: Any, name: str) -> NDArray[Any]:
     if not tensor.is_cpu:
         raise _not_on_cpu(name, tensor.device)
     if tensor.requires_grad:
@@ -67,12 +95,10 @@ def _from_tensor(tensor: Any, name: str) -> NDArray[Any]:
             f"{name} requires a gradient, which would not flow back; use the adapter in"
             " fusedloss.integrations.torch, or pass it with .detach()"
         )
-    array: NDArray[Any] = (
-        tensor.resolve_neg().view(torch.int16).numpy().view(BFLOAT16)
-        if tensor.dtype == torch.bfloat16
-        else tensor.numpy(force=True)
-    )
-    return array
+    try:
+        return tensor_view(tensor)
+    except (TypeError, RuntimeError) as error:  # sparse, nested, quantised or float8
+        raise TypeError(f"{name} must be a dense tensor of an ordinary type: {error}") from None
 
 
 def _not_on_cpu(name: str, device: object) -> TypeError:
@@ -82,10 +108,8 @@ def _not_on_cpu(name: str, device: object) -> TypeError:
 def _refuse_masked(array: NDArray[Any], name: str) -> None:
     if np.ma.is_masked(array):
         index = np.unravel_index(np.ma.getmaskarray(array).argmax(), array.shape)
-        raise ValueError(
-            f"{name}{list(map(int, index))} is masked; pass its .data, with a sample_weight of 0"
-            " for the masked samples"
-        )
+        problem = "masks are not read; pass its .data, and a sample_weight of 0 for such samples"
+        raise BadValue(name, tuple(map(int, index)), "masked", problem)
 
 
 def _is_nullable_frame(values: Any) -> bool:
@@ -98,8 +122,18 @@ def _is_nullable_frame(values: Any) -> bool:
     )
 
 
+def _from_list(values: Sequence[Any], name: str) -> NDArray[Any]:
+    # NumPy alone would drop the rows' masks, and fail on tensors that are not plain.
+    if values and (is_tensor(values[0]) or hasattr(values[0], "mask")):
+        values = [as_numbers(as_array(row, f"{name}[{i}]")) for i, row in enumerate(values)]
+    array = _rectangular(values, name)
+    if array.dtype.kind in "US":  # one word has turned the numbers around it into text
+        return np.array(values, object)
+    return array.astype(np.float64, copy=False) if array.dtype.kind == "f" else array
+
+
 def _from_container(values: Any, name: str) -> NDArray[Any]:
-    if values is None or hasattr(values, "toarray"):
+    if values is None or hasattr(type(values), "toarray"):
         kind = "None" if values is None else "sparse (use .toarray())"
         raise TypeError(f"{name} is {kind}, but it must be a dense array of numbers")
     if hasattr(values, "__cuda_array_interface__"):
@@ -112,13 +146,14 @@ def _from_container(values: Any, name: str) -> NDArray[Any]:
     if _is_nullable_frame(values):  # NumPy would be handed objects
         types = [getattr(dtype, "numpy_dtype", dtype) for dtype in values.dtypes]
         values = values.to_numpy(working_type(np.result_type(*types)), na_value=np.nan)
+    return _rectangular(values, name)
+
+
+def _rectangular(values: Any, name: str) -> NDArray[Any]:
     try:
-        array = np.asarray(values)
+        return np.asarray(values)
     except ValueError as error:
         raise ValueError(f"{name} is not a rectangular array: {error}") from None
-    if isinstance(values, list | tuple) and array.dtype.kind == "f":
-        return array.astype(np.float64, copy=False)
-    return array
 
 
 def _from_objects(array: NDArray[Any], name: str) -> NDArray[Any]:
@@ -128,10 +163,9 @@ def _from_objects(array: NDArray[Any], name: str) -> NDArray[Any]:
     for i, cell in enumerate(cells):
         if isinstance(cell, str | bytes):
             index = list(map(int, np.unravel_index(i, array.shape)))
+            advice = _FOR_TEXT_LABELS if name in ("target", "y") else "convert it"
             raise TypeError(
-                f"{name}{index or ''} is the text {cell!r}, but it must be a number; map labels to"
-                " the order of the prediction's columns, as in"
-                " [list(classes).index(label) for label in labels]"
+                f"{name}{index or ''} is the text {cell!r}, but it must be a number; {advice}"
             )
         if cell is missing[0] or cell is missing[1]:
             cells[i] = np.nan
@@ -139,6 +173,9 @@ def _from_objects(array: NDArray[Any], name: str) -> NDArray[Any]:
         numbers = np.array(cells)
         if numbers.dtype.kind == "O":
             numbers = numbers.astype(np.float64)
-    except (TypeError, ValueError) as error:
+    except (TypeError, ValueError, OverflowError) as error:
+        if not array.ndim:  # which is what NumPy makes of a dict, a set or a generator
+            kind = type(cells[0]).__name__
+            raise TypeError(f"{name} must be an array or a list of numbers, not {kind}") from None
         raise TypeError(f"{name} must hold real numbers, in rows of one length: {error}") from None
     return as_array(numbers.reshape(array.shape + numbers.shape[1:]), name)

@@ -180,3 +180,9 @@ def test_losing_a_worker_changes_nothing(client, tmp_path):
     assert fl.evaluate(CE, logits.map_blocks(read, meta=LOGITS[:0]), LABELS) == undisturbed
     assert (tmp_path / "died").exists()
     assert undisturbed == whole()
+
+
+def test_a_masked_entry_is_reported_by_its_index_in_the_whole_array():
+    labels = np.ma.array(LABELS, mask=np.arange(240) == 100)
+    with pytest.raises(ValueError, match=r"target\[100\] is masked"):
+        fl.evaluate(CE, da.from_array(LOGITS, chunks=(30, 10)), da.from_array(labels, chunks=30))

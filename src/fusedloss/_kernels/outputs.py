@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .._arrays import as_array, is_tensor
+from .._arrays import BFLOAT16, as_array, is_tensor
 
 
 def as_output(
@@ -18,7 +18,8 @@ def as_output(
     if output.shape != shape:
         raise ValueError(f"{name} has shape {output.shape}; it needs the prediction's, {shape}")
     if output.dtype != dtype:
-        raise TypeError(f"{name} is {output.dtype}; it needs the working type, {dtype}")
+        kind = "bfloat16" if output.dtype == BFLOAT16 else output.dtype
+        raise TypeError(f"{name} is {kind}; it needs the working type, {dtype}")
     if not output.flags.writeable:
         raise ValueError(f"{name} is read-only; pass a writable array, or leave it out")
     if output.size and _may_overlap_itself(output):

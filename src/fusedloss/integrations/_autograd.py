@@ -5,11 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 from torch.autograd import forward_ad
 
-from fusedloss._arrays import BFLOAT16
+from fusedloss._arrays import tensor_view
 from fusedloss.losses import ClassLoss, Loss
 
 
@@ -23,9 +22,9 @@ class Job(NamedTuple):
 
     def value(self, prediction: Tensor, target: Tensor, weight: Tensor | None) -> Tensor:
         value = self.loss(
-            _view(prediction),
-            _view(target),
-            sample_weight=None if weight is None else _view(weight),
+            tensor_view(prediction),
+            tensor_view(target),
+            sample_weight=None if weight is None else tensor_view(weight),
             reduction=self.reduction,
         )
         return self._tensor(value)
@@ -35,9 +34,9 @@ class Job(NamedTuple):
     ) -> tuple[Tensor, Tensor]:
         """The gradient lacks `scale`, which joins the upstream gradient to share its pass."""
         value, grad = self.loss.value_and_grad(
-            _view(prediction),
-            _view(target),
-            sample_weight=None if weight is None else _view(weight),
+            tensor_view(prediction),
+            tensor_view(target),
+            sample_weight=None if weight is None else tensor_view(weight),
             reduction=self.reduction,
         )
         return self._tensor(value), torch.from_numpy(grad)
@@ -57,12 +56,6 @@ class Job(NamedTuple):
         if self.dtype is torch.float32 and abs(value) < 3e38:  # the quickest way to a scalar
             return torch.from_numpy(np.array(value * self.scale, np.float32))
         return torch.from_numpy(np.array(value * self.scale)).to(self.dtype)
-
-
-def _view(tensor: Tensor) -> NDArray[Any]:
-    if tensor.dtype is torch.bfloat16:
-        return tensor.detach().view(torch.uint16).numpy().view(BFLOAT16)
-    return tensor.numpy(force=True)
 
 
 def is_eager() -> bool:

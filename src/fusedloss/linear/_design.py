@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .._arrays import Array, as_array, working_type
+from .._arrays import Array, as_array, working_type, wrong_type
 from .._kernels import Kernel
 from .._kernels.linear import fused_loss
 from ._inputs import Vector, is_plain, not_finite, require_finite, row_blocks
@@ -101,7 +101,7 @@ def _unfused_loss(
 
 def _checked_sparse(X: Any) -> Any:
     if X.dtype.kind not in "fiub":
-        raise TypeError(f"X has type {X.dtype}, but it must hold real numbers; convert it")
+        raise wrong_type("X", X.dtype)
     # SciPy sums a whole column in X's own type, and float32 would lose the gradient's digits.
     X = (X if X.format in ("csr", "csc") else X.tocsr()).astype(np.float64, copy=False)
     if not np.isfinite(X.data).all():
