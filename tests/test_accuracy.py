@@ -88,6 +88,10 @@ def test_the_accuracy_of_nothing_is_nan():
     ("prediction", "target", "keywords", "mention"),
     [
         ([0.25, 0.75], [0, 1], {}, "threshold"),
+        ([0.25, 0.75], [1], {}, "threshold"),
+        ([[0, 1]], [0], {"top_k": [1, 5]}, "top_k"),
+        ([[0, 1]], [0], {"axis": [1]}, "axis"),
+        ([[0, 1]], [0], {"ignore_index": np.array([1, 2])}, "ignore_index"),
         ([[0, 1]], [2], {}, "target"),
         ([[0, 1]], [nan], {}, "target"),
         ([[0, 1]], [-100], {}, "ignore_index"),
@@ -115,3 +119,11 @@ def test_a_threshold_tensor_is_read_at_each_call():
     assert fl.accuracy([0.2, 0.7], [0, 1], threshold=threshold) == 1
     threshold += 0.4
     assert fl.accuracy([0.2, 0.7], [0, 1], threshold=threshold) == 0.5
+
+
+def test_integer_options_may_be_arrays_with_no_axes_and_are_read_at_each_call():
+    scores, labels, ignored = [[2, 1, 0], [0, 1, 2], [0, 1, 2]], [0, 1, 2], np.array(1)
+    assert fl.accuracy(scores, labels, top_k=np.array(2), axis=np.array(1)) == 1
+    assert fl.accuracy(scores, labels, ignore_index=ignored) == 1
+    ignored += 1
+    assert fl.accuracy(scores, labels, ignore_index=ignored) == 0.5

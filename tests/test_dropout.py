@@ -83,3 +83,9 @@ def test_needs_no_memory_beyond_its_result():
 def test_rate_out_of_range(rate):
     with pytest.raises(ValueError, match="rate"):
         fl.dropout(X, rate)
+
+
+@pytest.mark.parametrize("rng", [-1, 1.5, "seed"])
+def test_a_bad_seed_is_named(rng):
+    with pytest.raises((TypeError, ValueError), match="rng must be a seed"):
+        fl.dropout(X, 0.5, rng=rng)

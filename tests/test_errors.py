@@ -183,6 +183,42 @@ def test_one_target_a_row_is_only_for_labels(case, shape):
     assert_refused(lambda: case.loss()(z, np.ones(shape)), "target", str(shape))
 
 
+@every_loss(lambda case: case.takes_labels)
+def test_arguments_in_scikit_learn_s_order(case):
+    z, y = ordinary(case, (4, 3))
+    assert_refused(lambda: case.loss()(y, z), "prediction is the first argument")
+
+
+def test_a_column_for_each_class_is_not_a_binary_score():
+    assert_refused(lambda: fl.binary_log_loss(np.full((3, 2), 0.5), [0, 1, 1]), "one score")
+
+
+@pytest.mark.parametrize(
+    ("loss", "binary"),
+    [
+        (fl.softmax_cross_entropy, "logistic"),
+        (fl.softmax_focal, "sigmoid_focal"),
+        (fl.log_loss, "binary_log_loss"),
+        (fl.brier, "mse"),
+    ],
+)
+def test_a_binary_problem_given_to_a_loss_over_classes(loss, binary):
+    assert_refused(lambda: loss([0.2, 0.9, 0.7], [0, 1, 1]), f"the binary loss {binary}")
+
+
+@pytest.mark.parametrize("weights", ["balanced", {0: 1.0, 1: 3.0}], ids=str)
+def test_class_weights_in_scikit_learn_s_forms(weights):
+    assert_refused(
+        lambda: fl.SoftmaxCrossEntropy(class_weight=weights), "class_weight must list a weight"
+    )
+
+
+@pytest.mark.parametrize("function", [fl.softmax, fl.logsumexp, fl.probability.entropy])
+@pytest.mark.parametrize("axis", [[0], np.array([0, 1]), None], ids=str)
+def test_an_axis_that_is_no_integer(function, axis):
+    assert_refused(lambda: function(np.eye(2), axis=axis), "axis must be an integer")
+
+
 def test_the_multiclass_hinge_takes_no_distribution():
     assert_refused(lambda: fl.multiclass_hinge(np.zeros((3, 3)), np.eye(3)), "target")
 

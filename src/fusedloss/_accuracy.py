@@ -14,16 +14,16 @@ _FOR_ONE_SCORE = (
 )
 
 
-@lru_cache(maxsize=64, typed=True)
+@lru_cache(maxsize=64)
 def _kernel(top_k: int, threshold: float | None, axis: int, ignore_index: int | None) -> Kernel:
     if threshold is None:
         return Kernel(
             "accuracy",
-            [integer("top_k", top_k, 1)],
+            [top_k],
             targets=["labels", "distributions"],
             rules=Rules(for_one_score=_FOR_ONE_SCORE),
-            axis=integer("axis", axis),
-            ignore_index=None if ignore_index is None else integer("ignore_index", ignore_index),
+            axis=axis,
+            ignore_index=ignore_index,
         )
     if top_k != 1:
         raise ValueError("top_k ranks classes, so it cannot go with a binary threshold")
@@ -32,7 +32,7 @@ def _kernel(top_k: int, threshold: float | None, axis: int, ignore_index: int | 
         [threshold],
         targets=["values"],
         rules=Rules(target_values="with a threshold, a target must lie in [0, 1] or be -1"),
-        ignore_index=None if ignore_index is None else integer("ignore_index", ignore_index),
+        ignore_index=ignore_index,
     )
 
 
@@ -60,10 +60,13 @@ def accuracy(
     """
     if threshold is None:
         prediction = as_array(prediction, "prediction")
-        if prediction.ndim == 1 and as_array(target, "target").size > 1:
+        if prediction.ndim == 1 and as_array(target, "target").ndim:
             raise ValueError(f"prediction is 1-D, and so is ambiguous; {_FOR_ONE_SCORE}")
-    else:  # as a float, since the cache cannot hash an array, nor see a tensor change
+    else:
         threshold = number("threshold", threshold, -math.inf, math.inf)
-    kernel = _kernel(top_k, threshold, axis, ignore_index)
+    if ignore_index is not None:
+        ignore_index = integer("ignore_index", ignore_index)
+    # The cache gets plain numbers: it cannot hash an array, nor see a tensor change.
+    kernel = _kernel(integer("top_k", top_k, 1), threshold, integer("axis", axis), ignore_index)
     result: float = kernel.value(prediction, target, sample_weight, "mean")
     return result

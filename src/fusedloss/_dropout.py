@@ -46,7 +46,10 @@ def dropout(
     if not training:
         return result if inverted else np.multiply(result, 1 - rate, out=result)
 
-    generator = np.random.default_rng(rng)
+    try:
+        generator = np.random.default_rng(rng)
+    except (TypeError, ValueError) as error:
+        raise type(error)(f"rng must be a seed of 0 or more, or a generator, not {rng!r}") from None
     for start in range(0, result.size, _BLOCK):
         block = bits.reshape(-1)[start : start + _BLOCK]
         # Drawing 64 bits at a time and halving them is twice as fast as drawing 32.

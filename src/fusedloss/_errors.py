@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+WEIGHT_RULE = "weights must be finite and not negative"
+
 
 class BadValue(ValueError):
     """One element of an argument is wrong."""
@@ -49,9 +51,12 @@ def finite(name: str, value: object, *, open_low: bool = False) -> float:
 
 def integer(name: str, value: Any, low: int | None = None) -> int:
     """An option as an int of at least `low`."""
-    if isinstance(value, bool) or not hasattr(value, "__index__"):
+    try:
+        checked = operator.index(value)
+    except TypeError:
+        checked = None
+    if checked is None or isinstance(value, bool):
         raise TypeError(f"{name} must be an integer, not {value!r}")
-    checked = operator.index(value)
     if low is not None and checked < low:
         raise ValueError(f"{name} must be at least {low}, not {checked}")
     return checked

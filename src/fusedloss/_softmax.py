@@ -9,9 +9,15 @@ from ._errors import integer
 from ._kernels import Kernel, Rules
 
 
-@lru_cache(maxsize=64, typed=True)
+@lru_cache(maxsize=64)
 def _kernel(name: str, axis: int) -> Kernel:
-    return Kernel(name, targets=[], rules=Rules("x"), axis=integer("axis", axis), least_classes=1)
+    return Kernel(name, targets=[], rules=Rules("x"), axis=axis, least_classes=1)
+
+
+def _per_class(name: str, x: ArrayLike, axis: int) -> Array:
+    """A result with an entry for each class, which a kernel writes where a gradient would go."""
+    result: Array = _kernel(name, integer("axis", axis)).derivatives(x, None, None, "sum", 1)[1]
+    return result
 
 
 def logsumexp(x: ArrayLike, axis: int = -1) -> Array:
@@ -21,7 +27,7 @@ def logsumexp(x: ArrayLike, axis: int = -1) -> Array:
     >>> fl.logsumexp([[1000.0, 1000.0]]).round(4)
     array([1000.6931])
     """
-    result: Array = _kernel("logsumexp", axis).value(x, None, None, "none")
+    result: Array = _kernel("logsumexp", integer("axis", axis)).value(x, None, None, "none")
     return result if result.ndim else result[()]
 
 
@@ -32,8 +38,7 @@ def softmax(x: ArrayLike, axis: int = -1) -> Array:
     >>> fl.softmax([0.0, 0.0, float("-inf")])
     array([0.5, 0.5, 0. ])
     """
-    result: Array = _kernel("softmax", axis).derivatives(x, None, None, "sum", 1)[1]
-    return result
+    return _per_class("softmax", x, axis)
 
 
 def log_softmax(x: ArrayLike, axis: int = -1) -> Array:
@@ -43,5 +48,4 @@ def log_softmax(x: ArrayLike, axis: int = -1) -> Array:
     >>> print(f"{fl.log_softmax([45.0, 0.0])[0]:.4g}")
     -2.863e-20
     """
-    result: Array = _kernel("log_softmax", axis).derivatives(x, None, None, "sum", 1)[1]
-    return result
+    return _per_class("log_softmax", x, axis)

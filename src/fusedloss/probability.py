@@ -28,13 +28,13 @@ __all__ = [
 _ADVICE = "normalise it, or apply softmax to logits"
 
 
-@lru_cache(maxsize=64, typed=True)
+@lru_cache(maxsize=64)
 def _kernel(name: str, axis: int | None, pair: bool) -> Kernel:
     return Kernel(
         name,
         targets=["distributions"] if pair else [],
-        rules=Rules("q" if pair else "p", "p", for_logits=_ADVICE),
-        axis=None if name == "information" else integer("axis", axis),
+        rules=Rules("q" if pair else "p", "p", for_logits=_ADVICE, for_target=_ADVICE),
+        axis=axis,
         on_probabilities=True,
         symmetric=True,
         least_classes=1,
@@ -67,7 +67,7 @@ def entropy(p: ArrayLike, *, base: float = math.e, axis: int = -1) -> Array:
     >>> print(f"{entropy([0.5, 0.25, 0.25, 0.0], base=2):.4f}")
     1.5000
     """
-    return _measure("entropy", p, None, base, axis)
+    return _measure("entropy", p, None, base, integer("axis", axis))
 
 
 def cross_entropy(p: ArrayLike, q: ArrayLike, *, base: float = math.e, axis: int = -1) -> Array:
@@ -76,7 +76,7 @@ def cross_entropy(p: ArrayLike, q: ArrayLike, *, base: float = math.e, axis: int
     >>> print(f"{cross_entropy([1.0, 0.0], [0.25, 0.75], base=2):.4f}")
     2.0000
     """
-    return _measure("log_loss", p, q, base, axis)
+    return _measure("log_loss", p, q, base, integer("axis", axis))
 
 
 def kl_divergence(p: ArrayLike, q: ArrayLike, *, base: float = math.e, axis: int = -1) -> Array:
@@ -85,7 +85,7 @@ def kl_divergence(p: ArrayLike, q: ArrayLike, *, base: float = math.e, axis: int
     >>> print(f"{kl_divergence([0.25, 0.75, 0.0], [0.5, 0.5, 0.0]):.4f}")
     0.1308
     """
-    return _measure("kl_divergence", p, q, base, axis)
+    return _measure("kl_divergence", p, q, base, integer("axis", axis))
 
 
 def expectation(f: ArrayLike, p: ArrayLike, *, axis: int = -1) -> Array:

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._arrays import as_numbers
-from .._errors import BadValue
+from .._errors import WEIGHT_RULE, BadValue
 
 
 class Rules(NamedTuple):
@@ -18,7 +18,8 @@ class Rules(NamedTuple):
     class_weight: str = "class_weight"
     target_values: str = ""  # completes "target[3] is 7, but ..."
     for_logits: str = ""  # for a prediction that is no probability
-    for_one_score: str = ""  # for a class axis that is too short
+    for_one_score: str = ""  # for binary scores that were taken for classes
+    for_target: str = "normalise it, or give a teacher's logits to softmax_kl"
 
 
 def no_such_axis(rules: Rules, prediction: NDArray[Any], axis: int) -> ValueError:
@@ -55,10 +56,16 @@ def target_misfit(
         fits = [f"{shape[:class_axis] + shape[class_axis + 1 :]} for class indices"] + [
             f"{fit} for distributions" for fit in fits
         ]
+    advice = ""
+    if takes_labels and shape and target.shape[:-1] == shape:
+        advice = f"{rules.prediction} is the first argument, and {rules.target} the second"
+    elif takes_labels:
+        advice = "if the classes lie along another axis, pass axis"
+    elif class_axis < 0 and shape == (*target.shape, 2):
+        advice = "if the two columns are classes, pass one score for each sample"
     return ValueError(
         f"{rules.target} has shape {target.shape}, which does not fit {rules.prediction}'s shape"
-        f" {shape}; it needs {' or '.join(fits)}"
-        + (" (if the classes lie along another axis, pass axis)" if takes_labels else "")
+        f" {shape}; it needs {' or '.join(fits)}{_advice(advice)}"
     )
 
 
@@ -78,13 +85,14 @@ def weights_out_of_range(total: float) -> ValueError:
 
 
 def bad_weight(weight: NDArray[Any], sample: Sequence[int]) -> BadValue:
-    return _at("sample_weight", weight, sample, "weights must be finite and not negative")
+    return _at("sample_weight", weight, sample, WEIGHT_RULE)
 
 
 def bad_prediction(
     rules: Rules, prediction: NDArray[Any], sample: Sequence[int], class_axis: int
 ) -> BadValue:
-    return _no_probability(rules.prediction, prediction, sample, class_axis, rules.for_logits)
+    advice = _for_distribution(rules, prediction, rules.for_logits)
+    return _no_probability(rules.prediction, prediction, sample, class_axis, advice)
 
 
 def bad_target(
@@ -92,9 +100,7 @@ def bad_target(
 ) -> BadValue:
     """`class_axis` is −1 unless the target is a distribution, and `classes` 0 unless a label."""
     if class_axis >= 0:
-        advice = "normalise it, or give a teacher's logits to softmax_kl"
-        if rules.target != Rules().target:
-            advice = rules.for_logits
+        advice = _for_distribution(rules, target, rules.for_target)
         return _no_probability(rules.target, target, sample, class_axis, advice)
     if not classes:
         return _at(rules.target, target, sample, rules.target_values)
@@ -107,6 +113,11 @@ def bad_target(
     elif 0 < label < 1:
         problem += _advice(rules.for_one_score)
     return _at(rules.target, target, sample, problem)
+
+
+def _for_distribution(rules: Rules, array: NDArray[Any], advice: str) -> str:
+    """Two 1-D arrays are read as one sample, but more often they are a binary problem."""
+    return "; ".join(filter(None, [rules.for_one_score if array.ndim == 1 else "", advice]))
 
 
 def _no_probability(

@@ -44,7 +44,7 @@ class Batch(NamedTuple):
     def tally(self, loss: Loss, threads: int = 0) -> Totals:
         prediction, target = self.arrays[:2]
         try:
-            return Totals(loss._kernel.tally(prediction, target, self.sample_weight, threads))
+            return Totals(loss._tally(prediction, target, self.sample_weight, threads=threads))
         except BadValue as error:
             origin = self.origins[ARGUMENTS.index(error.argument)]
             index = tuple(map(sum, zip(error.index, origin, strict=True)))

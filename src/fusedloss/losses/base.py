@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .._arrays import Array, as_array, as_numbers
-from .._errors import BadValue, integer
+from .._errors import WEIGHT_RULE, BadValue, integer
 from .._kernels import Kernel, Rules
 
 Reduction = Literal["mean", "sum", "none"]
@@ -166,10 +166,15 @@ class Loss:
         )
 
     def _tally(
-        self, prediction: ArrayLike, target: ArrayLike, sample_weight: ArrayLike | None = None
+        self,
+        prediction: ArrayLike,
+        target: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        *,
+        threads: int = 0,
     ) -> tuple[float, float, float, float, float]:
         """(sum, the mean's denominator, samples counted, weight of hits, sample weight)."""
-        return self._kernel.tally(prediction, target, sample_weight)
+        return self._kernel.tally(prediction, target, sample_weight, threads)
 
 
 class ElementwiseLoss(Loss):
@@ -209,7 +214,13 @@ class ClassLoss(Loss):
 
     def _keep_per_class(self, option: str) -> Array:
         """Stores an option with a weight for each class, as a read-only copy."""
-        weights = as_numbers(as_array(getattr(self, option), option)).astype(np.float64)
+        given = getattr(self, option)
+        if isinstance(given, str | dict):  # as scikit-learn's estimators take them
+            raise TypeError(
+                f"{option} must list a weight for each class, in the order of the prediction's"
+                f" columns, not {given!r}; scikit-learn's compute_class_weight makes such a list"
+            )
+        weights = as_numbers(as_array(given, option)).astype(np.float64)
         if weights.ndim != 1 or not weights.size:
             raise ValueError(
                 f"{option} has shape {weights.shape}; it needs one entry for each class"
@@ -217,8 +228,6 @@ class ClassLoss(Loss):
         good = (weights >= 0) & (weights < np.inf)
         if not good.all():
             first = int(good.argmin())
-            raise BadValue(
-                option, (first,), weights[first], "weights must be finite and not negative"
-            )
+            raise BadValue(option, (first,), weights[first], WEIGHT_RULE)
         weights.flags.writeable = False
         return self._keep(option, weights)
