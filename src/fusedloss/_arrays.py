@@ -61,8 +61,8 @@ def as_array(values: Any, name: str) -> NDArray[Any]:
 
 def wrong_type(name: str, dtype: object) -> TypeError:
     return TypeError(
-        f"{name} has type {dtype}, but it must hold integers, or real floats of 16 bits or more;"
-        " convert it"
+        f"{name} has type {dtype}, but it must hold real numbers, as integers or as floats of"
+        " 16 bits or more; convert it"
     )
 
 

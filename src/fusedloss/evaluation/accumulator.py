@@ -7,6 +7,7 @@ from fusedloss._arrays import as_array
 from fusedloss.evaluation import batching
 from fusedloss.evaluation.totals import Result, Totals
 from fusedloss.losses import Loss
+from fusedloss.losses.checks import check_loss
 
 
 class Accumulator:
@@ -23,7 +24,8 @@ class Accumulator:
     """
 
     def __init__(self, loss: Loss) -> None:
-        self.loss = _checked(loss)
+        check_loss(loss)
+        self.loss = loss
         self._totals = Totals()
 
     def update(self, prediction: Any, target: Any, sample_weight: Any = None) -> None:
@@ -61,13 +63,8 @@ def evaluate(
     >>> result.count, result.accuracy, round(result.perplexity, 6)
     (2, 0.5, 2.0)
     """
-    return _tally(_checked(loss), prediction, target, sample_weight, progress).result(loss)
-
-
-def _checked(loss: object) -> Loss:
-    if not isinstance(loss, Loss):
-        raise TypeError(f"loss must be a loss object, such as fusedloss.Huber(), not {loss!r}")
-    return loss
+    check_loss(loss)
+    return _tally(loss, prediction, target, sample_weight, progress).result(loss)
 
 
 def _tally(

@@ -93,9 +93,8 @@ def _tally_block(loss: Loss, layout: Sequence[Axes], *operands: Any) -> NDArray[
         axis: start.item() for axis, start in zip(sample_axes(layout), starts, strict=True)
     }
     origins = [tuple(start_of.get(axis, 0) for axis in axes) for axes in layout]
-    totals = Batch(list(map(_unwrapped, blocks)), origins).tally(
-        loss, threads=1
-    )  # Dask runs a task on every core
+    batch = Batch(list(map(_unwrapped, blocks)), origins)
+    totals = batch.tally(loss, threads=1)  # Dask runs a task on every core
     return np.full((1,) * len(starts), totals, object)
 
 

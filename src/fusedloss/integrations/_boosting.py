@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 import fusedloss as fl
-from fusedloss.integrations._checks import check_tabular_loss
 from fusedloss.losses import ClassLoss
+from fusedloss.losses.checks import check_tabular_loss, check_takes_raw_scores
 
 Array = NDArray[Any]
 
@@ -25,14 +25,8 @@ class Callback:
     loss: fl.Loss
 
     def __post_init__(self) -> None:
-        loss = self.loss
-        check_tabular_loss(loss)
-        if loss.takes == "probabilities":
-            instead = "SoftmaxCrossEntropy" if isinstance(loss, ClassLoss) else "Logistic"
-            raise ValueError(
-                f"{type(loss).__name__} takes probabilities, but a booster gives raw scores: "
-                f"use a loss on logits, such as {instead}"
-            )
+        check_tabular_loss(self.loss)
+        check_takes_raw_scores(self.loss, "a booster")
 
     @property
     def __name__(self) -> str:

@@ -11,8 +11,8 @@ from sklearn.utils.metadata_routing import UNUSED
 
 import fusedloss as fl
 from fusedloss._arrays import as_array
-from fusedloss.integrations._checks import check_tabular_loss
 from fusedloss.losses import ClassLoss
+from fusedloss.losses.checks import check_tabular_loss
 
 __all__ = ["scorer"]
 

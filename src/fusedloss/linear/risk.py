@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 from .._arrays import Array, as_array, as_numbers, working_type
 from .._errors import BadValue, flag
 from ..losses import ClassLoss, Loss
+from ..losses.checks import check_loss, check_takes_raw_scores
 from ._design import Design
 from ._inputs import Vector, finite_float64, per_sample, require_finite, rescaled, stand_in
 from .penalty import Penalty
@@ -42,13 +43,8 @@ class LinearRisk:
         sample_weight: ArrayLike | None = None,
         intercept: bool = True,
     ) -> None:
-        if not isinstance(loss, Loss):
-            raise TypeError(f"loss must be a loss object such as Logistic(), not {loss!r}")
-        if loss.takes == "probabilities":
-            raise ValueError(
-                f"{type(loss).__name__} takes probabilities, but a linear model gives raw scores;"
-                " use Logistic or SoftmaxCrossEntropy"
-            )
+        check_loss(loss)
+        check_takes_raw_scores(loss, "a linear model")
         if not isinstance(penalty, Penalty | None):
             raise TypeError(f"penalty must be a Penalty such as Penalty(l2=0.1), not {penalty!r}")
         self.penalty = penalty or Penalty()

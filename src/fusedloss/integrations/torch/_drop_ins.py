@@ -1,111 +1,22 @@
-"""PyTorch: any loss as an `nn.Module`, and drop-ins for `torch.nn.functional`.
+"""Drop-ins for `torch.nn.functional`, under PyTorch's rules.
 
 A drop-in runs the fused kernel where that gives PyTorch's result, and calls PyTorch otherwise.
 So its warnings and errors are PyTorch's too.
 """
 
 from collections.abc import Callable
-from functools import lru_cache, partial
-from typing import Any, Literal
+from functools import lru_cache
+from typing import Any
 
 import torch
-from numpy.typing import ArrayLike
 from torch import Tensor, nn
 from torch.nn import functional
 
 import fusedloss as fl
-from fusedloss._arrays import as_array, as_numbers
-from fusedloss.integrations._autograd import Job, Twin, is_eager, run, run_transformable
-from fusedloss.integrations._checks import check_loss
+from fusedloss.integrations.torch._autograd import WORKING_TYPE, Job, Twin, is_eager, run
+from fusedloss.losses.checks import check_reduction
 
-__all__ = [
-    "binary_cross_entropy_with_logits",
-    "cross_entropy",
-    "huber_loss",
-    "l1_loss",
-    "module",
-    "mse_loss",
-    "sigmoid_focal_loss",
-]
-
-_SAME_TYPE = {dtype: dtype for dtype in (torch.half, torch.bfloat16, torch.float, torch.double)}
-_AUTOCAST_TYPE = _SAME_TYPE | {torch.half: torch.float, torch.bfloat16: torch.float}
-
-
-class LossModule(nn.Module):
-    """What `module` returns."""
-
-    def __init__(self, loss: fl.Loss, reduction: str) -> None:
-        super().__init__()
-        self.loss = loss
-        self.reduction = reduction
-
-    def extra_repr(self) -> str:
-        return f"{self.loss!r}, reduction={self.reduction!r}"
-
-    def forward(
-        self,
-        prediction: Tensor,
-        target: Tensor | ArrayLike,
-        sample_weight: Tensor | ArrayLike | None = None,
-    ) -> Tensor:
-        if torch.compiler.is_compiling():
-            return torch.compiler.disable(self._compute)(prediction, target, sample_weight)
-        return self._compute(prediction, target, sample_weight)
-
-    def _compute(self, prediction: Any, target: Any, weight: Any) -> Tensor:
-        prediction = _cpu_tensor("prediction", prediction)
-        target = _constant("target", target)
-        weight = None if weight is None else _constant("sample_weight", weight)
-        job = Job(self.loss, self.reduction, _AUTOCAST_TYPE.get(prediction.dtype, torch.double))
-        twin = partial(run_transformable, job)
-        if is_eager():
-            return run(job, twin, prediction, target, weight)
-        return twin(prediction, target, weight)
-
-
-def module(loss: fl.Loss, reduction: Literal["mean", "sum", "none"] = "mean") -> LossModule:
-    """Wrap a loss as an `nn.Module`, called as `(prediction, target, sample_weight=None)`.
-
-    The rules are the loss's own: its checks, its mean, and float32 results for 16-bit input.
-    Tensors must be on the CPU, and only the prediction gets a gradient. A second derivative
-    raises `NotImplementedError`.
-
-    >>> criterion = module(fl.Huber(delta=1.0), reduction="sum")
-    >>> prediction = torch.tensor([0.5, 3.0], requires_grad=True)
-    >>> criterion(prediction, torch.zeros(2)).backward()
-    >>> prediction.grad
-    tensor([0.5000, 1.0000])
-    """
-    check_loss(loss)
-    _check_reduction(reduction)
-    return LossModule(loss, reduction)
-
-
-def _check_reduction(reduction: str) -> None:
-    if reduction not in ("mean", "sum", "none"):
-        raise ValueError(f"reduction must be 'mean', 'sum' or 'none', not {reduction!r}")
-
-
-def _cpu_tensor(name: str, data: Any) -> Tensor:
-    if not isinstance(data, Tensor):
-        array = as_numbers(as_array(data, name))
-        return torch.from_numpy(array.astype(array.dtype.newbyteorder("=")))
-    if not data.is_cpu:
-        raise TypeError(
-            f"{name} is on {data.device}, and the kernels run on the CPU: move it with .cpu(), "
-            "or use a drop-in such as cross_entropy, which leaves other devices to PyTorch"
-        )
-    return data
-
-
-def _constant(name: str, data: Any) -> Tensor:
-    tensor = _cpu_tensor(name, data)
-    if tensor.requires_grad and torch.is_grad_enabled():
-        raise ValueError(
-            f"{name} requires a gradient, but only the prediction gets one: pass {name}.detach()"
-        )
-    return tensor
+_SAME_TYPE = {dtype: dtype for dtype in WORKING_TYPE}
 
 
 def cross_entropy(
@@ -273,7 +184,7 @@ def sigmoid_focal_loss(
     """
     if alpha != -1 and not 0 <= alpha <= 1:
         raise ValueError(f"alpha must be in [0, 1], or -1 for no weighting, not {alpha!r}")
-    _check_reduction(reduction)
+    check_reduction(reduction)
 
     def pytorch(z: Tensor, y: Tensor, _: Tensor | None) -> Tensor:
         losses = functional.binary_cross_entropy_with_logits(z, y, reduction="none")
@@ -335,7 +246,7 @@ def _common_type(
     input: Tensor, *others: Tensor | None, autocasts: bool = True
 ) -> torch.dtype | None:
     """The floating type in which PyTorch sees all these tensors, if there is just one."""
-    seen_as = _AUTOCAST_TYPE if autocasts and torch.is_autocast_enabled("cpu") else _SAME_TYPE
+    seen_as = WORKING_TYPE if autocasts and torch.is_autocast_enabled("cpu") else _SAME_TYPE
     dtype = seen_as.get(input.dtype)
     for tensor in others:
         if tensor is not None and seen_as.get(tensor.dtype) is not dtype:

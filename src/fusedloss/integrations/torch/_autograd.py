@@ -11,6 +11,14 @@ from torch.autograd import forward_ad
 from fusedloss._arrays import tensor_view
 from fusedloss.losses import ClassLoss, Loss
 
+# What the kernels compute each type in, which is also what autocast casts a loss's input to.
+WORKING_TYPE = {
+    torch.half: torch.float,
+    torch.bfloat16: torch.float,
+    torch.float: torch.float,
+    torch.double: torch.double,
+}
+
 
 class Job(NamedTuple):
     """All of a call but its tensors."""

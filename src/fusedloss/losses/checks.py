@@ -1,0 +1,30 @@
+"""Checks on the loss that a tool or an adapter is given."""
+
+from .base import ClassLoss, Loss
+
+
+def check_loss(loss: object) -> None:
+    if not isinstance(loss, Loss):
+        raise TypeError(f"loss must be a loss object, such as fusedloss.Huber(), not {loss!r}")
+
+
+def check_tabular_loss(loss: object) -> None:
+    """For scores with a row a sample and a column a class."""
+    check_loss(loss)
+    if isinstance(loss, ClassLoss) and loss.axis not in (1, -1):
+        raise ValueError(f"the model's classes are on the last axis, not axis={loss.axis}")
+
+
+def check_takes_raw_scores(loss: Loss, model: str) -> None:
+    if loss.takes == "probabilities":
+        instead = "SoftmaxCrossEntropy" if isinstance(loss, ClassLoss) else "Logistic"
+        raise ValueError(
+            f"{type(loss).__name__} takes probabilities, but {model} gives raw scores;"
+            f" use a loss on logits, such as {instead}"
+        )
+
+
+def check_reduction(reduction: str) -> None:
+    """For a reduction that may never reach the engine, which has its own check."""
+    if reduction not in ("mean", "sum", "none"):
+        raise ValueError(f"reduction must be 'mean', 'sum' or 'none', not {reduction!r}")
