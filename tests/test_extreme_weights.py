@@ -33,6 +33,35 @@ def test_the_linear_layer_s_mean_ignores_the_scale_of_weights(scale):
         assert_allclose(result, part, rtol=1e-4)
 
 
+def layer_mean(X, labels, class_weight=None, sample_weight=None):
+    """The mean loss of a linear layer of zeros, and the gradient of its weights."""
+    loss = fl.LinearCrossEntropy(class_weight=class_weight)
+    zeros = np.zeros((2, X.shape[1]), X.dtype)
+    value, (_, grad, _) = loss.value_and_grad(X, zeros, labels, sample_weight=sample_weight)
+    return value, grad.ravel()
+
+
+def risk_mean(X, labels, class_weight=None, sample_weight=None):
+    loss = fl.SoftmaxCrossEntropy(class_weight=class_weight)
+    risk = fl.LinearRisk(X, labels, loss, sample_weight=sample_weight, intercept=False)
+    return risk.value_and_grad(np.zeros(risk.size))
+
+
+@pytest.mark.parametrize("mean", [layer_mean, risk_mean])
+@pytest.mark.parametrize("scale", [1e-50, 1, 1e40])
+def test_a_linear_model_s_mean_ignores_the_scale_of_class_weights(mean, scale):
+    value, grad = mean(np.float32([[1], [2]]), [0, 1], class_weight=[scale, 3 * scale])
+    assert value == pytest.approx(math.log(2), rel=1e-6)
+    slope = (1 * 1 * (0.5 - 1) + 3 * 2 * 0.5) / (1 + 3)  # Σ w·x·(p − t) / Σ w, for class 0
+    assert_allclose(grad, [slope, -slope], rtol=1e-6)
+
+
+@pytest.mark.parametrize("mean", [layer_mean, risk_mean])
+def test_a_linear_model_refuses_weights_whose_sum_overflows(mean):
+    with pytest.raises(ValueError, match="rescale sample_weight"):
+        mean(np.ones((2, 1)), [0, 1], sample_weight=[1e308, 1e308])
+
+
 def test_a_large_weight_does_not_cost_a_float32_mean_its_range():
     assert fl.mse(np.float32([1e12]), 0, sample_weight=[1e16]) == pytest.approx(1e24, rel=1e-6)
     _, grad = fl.Logistic().value_and_grad(np.float32([60]), [1], sample_weight=[1e17])

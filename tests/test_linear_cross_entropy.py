@@ -185,3 +185,10 @@ def test_is_an_immutable_value():
     assert copy(HIDDEN, WEIGHT, LABELS) == loss(HIDDEN, WEIGHT, LABELS)
     with pytest.raises(AttributeError):
         loss.temperature = 2.0
+
+
+def test_ignore_index_is_not_rounded_to_the_labels_type():
+    value = fl.linear_cross_entropy(
+        [[0]], np.zeros((2050, 1)), np.float16([2048]), ignore_index=2049
+    )
+    assert value == pytest.approx(np.log(2050))

@@ -10,9 +10,9 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from .._arrays import Array, as_array, as_numbers, working_type
-from ..losses.base import Reduction, Scalar
+from ..losses.base import Loss, Reduction, Scalar
 from ..losses.multiclass import SoftmaxCrossEntropy
-from ._inputs import is_plain, per_sample, rescaled, row_blocks, row_ranges, stand_in
+from ._inputs import is_ignored, is_plain, per_sample, rescaled, row_blocks, row_ranges, stand_in
 
 Gradients = tuple[Array, Array, Array | None]
 
@@ -204,7 +204,7 @@ class _Layer(NamedTuple):
 
 @np.errstate(over="ignore", invalid="ignore")
 def _sweep(
-    loss: SoftmaxCrossEntropy,
+    loss: Loss,
     layer: _Layer,
     target: ArrayLike,
     sample_weight: ArrayLike | None,
@@ -221,15 +221,15 @@ def _sweep(
     )
     weights = as_numbers(weights)
     if reduction == "mean" and denominator:
-        weights, denominator = rescaled(weights, denominator)
+        loss, weights, denominator = rescaled(loss, weights, denominator)
     scale = 1 if reduction != "mean" else 1 / denominator if denominator else 0
 
     soft = target.shape[: len(logits_shape)] == logits_shape
     target = per_sample(target, logits_shape if soft else shape)
     weights = per_sample(weights, shape)
     counted = weights != 0
-    if loss.ignore_index is not None and not soft:
-        counted &= as_numbers(target) != loss.ignore_index
+    if not soft:
+        counted &= ~is_ignored(loss, as_numbers(target))
     row_bytes = (classes + 3 * features) * layer.dtype.itemsize + soft * classes * target.itemsize
     tiles = _tiles(np.flatnonzero(counted), row_bytes)
 

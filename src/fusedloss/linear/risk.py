@@ -11,7 +11,15 @@ from .._errors import BadValue, flag
 from ..losses import ClassLoss, Loss
 from ..losses.checks import check_loss, check_takes_raw_scores
 from ._design import Design
-from ._inputs import Vector, finite_float64, per_sample, require_finite, rescaled, stand_in
+from ._inputs import (
+    Vector,
+    finite_float64,
+    is_ignored,
+    per_sample,
+    require_finite,
+    rescaled,
+    stand_in,
+)
 from .penalty import Penalty
 
 
@@ -111,16 +119,13 @@ class LinearRisk:
         if not isinstance(self._loss, ClassLoss):  # a teacher's logits may be −inf
             require_finite(as_numbers(y), "y")
         self._target = _narrowed(y, self.dtype)
+        self._loss, weights, self._denominator = rescaled(self._loss, weights, self._denominator)
         self._weights = None
         if sample_weight is not None:
-            weights, self._denominator = rescaled(weights, self._denominator)
             self._weights = per_sample(weights, (samples,)).astype(self.dtype)
 
     def _count_classes(self, labels: NDArray[Any]) -> int:
-        labels = labels[np.isfinite(labels)]
-        ignore_index = getattr(self._loss, "ignore_index", None)
-        if ignore_index is not None:
-            labels = labels[labels != ignore_index]
+        labels = labels[np.isfinite(labels) & ~is_ignored(self._loss, labels)]
         if labels.size and not labels.any():
             raise ValueError("every label in y is 0, but a loss over classes needs at least two")
         return max(int(labels.max(initial=0)) + 1, 2)
