@@ -3,6 +3,7 @@
 import subprocess
 import sys
 
+import ml_dtypes
 import numpy as np
 import pandas as pd
 import pytest
@@ -198,3 +199,20 @@ def test_weights_of_the_wrong_length_are_named():
     X, y = load_iris(return_X_y=True)
     with pytest.raises(ValueError, match="sample_weight has 3 entries, but y has 150"):
         scorer(fl.LogLoss())(GaussianNB().fit(X, y), X, y, sample_weight=[1, 2, 3])
+
+
+@pytest.mark.parametrize("missing", [None, np.nan, pd.NA], ids=str)
+def test_a_missing_text_label_is_an_error_unless_its_weight_is_0(missing):
+    model, score = GaussianNB().fit(X, THREE), scorer(fl.LogLoss())
+    labels = pd.Series([*THREE[:-1], missing], dtype=object)
+    expected = metrics.log_loss(THREE[:-1], model.predict_proba(X[:-1]))
+    assert score(model, X, labels, np.arange(150) < 149) == pytest.approx(-expected)
+    with pytest.raises(ValueError, match=r"y\[149\] is .*not among"):
+        score(model, X, labels)
+
+
+def test_weights_in_bfloat16():
+    model, weight = GaussianNB().fit(X, THREE), 1 + INDEX
+    expected = metrics.log_loss(THREE, model.predict_proba(X), sample_weight=weight)
+    found = scorer(fl.LogLoss())(model, X, THREE, weight.astype(ml_dtypes.bfloat16))
+    assert found == pytest.approx(-expected)

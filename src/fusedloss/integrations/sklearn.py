@@ -10,7 +10,7 @@ from sklearn.utils import column_or_1d
 from sklearn.utils.metadata_routing import UNUSED
 
 import fusedloss as fl
-from fusedloss._arrays import as_array
+from fusedloss._arrays import as_array, as_numbers
 from fusedloss.losses import ClassLoss
 from fusedloss.losses.checks import check_tabular_loss
 
@@ -75,7 +75,7 @@ def _classification_loss(loss: Any, estimator: Any, X: Any, y: ArrayLike, weight
             "use SoftmaxCrossEntropy, SoftmaxFocal, MulticlassHinge, LogLoss or Brier"
         )
     if weight is not None:
-        weight = column_or_1d(as_array(weight, "sample_weight"))
+        weight = column_or_1d(np.atleast_1d(as_numbers(as_array(weight, "sample_weight"))))
         if len(weight) != len(labels):
             raise ValueError(f"sample_weight has {len(weight)} entries, but y has {len(labels)}")
     if getattr(loss, "ignore_index", None) is not None:
@@ -97,9 +97,14 @@ def _classification_loss(loss: Any, estimator: Any, X: Any, y: ArrayLike, weight
 
 def _columns(labels: Array, classes: Array, weight: Array | None) -> Array:
     """The position of each label in `classes`, which need not be sorted."""
-    order = np.argsort(classes)
-    columns: Array = order.take(np.searchsorted(classes[order], labels), mode="clip")
-    unknown = classes[columns] != labels
+    if "O" in (labels.dtype.kind, classes.dtype.kind):  # text and missing values have no order
+        column_of = {label: column for column, label in enumerate(classes.tolist())}
+        columns: Array = np.array([column_of.get(label, -1) for label in labels.tolist()])
+        unknown = columns < 0
+    else:
+        order = np.argsort(classes)
+        columns = order.take(np.searchsorted(classes[order], labels), mode="clip")
+        unknown = classes[columns] != labels
     if weight is not None:
         unknown &= weight != 0
     if unknown.any():
