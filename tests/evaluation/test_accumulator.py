@@ -221,6 +221,15 @@ def test_the_bar_is_drawn_only_on_request(capsys, monkeypatch):
     assert "0/10" in capsys.readouterr().err
 
 
+def test_an_error_clears_the_bar(capsys):
+    with pytest.raises(ValueError) as held:  # as a console holds the last error
+        fl.evaluate(CE, np.zeros((2, 3)), [0, 3], progress=True)
+    assert held.value.index == (1,)
+    *drawn, blanked, _ = capsys.readouterr().err.split("\r")
+    assert "0/1" in drawn[-1]
+    assert blanked.isspace()
+
+
 def test_evaluating_imports_no_optional_library():
     code = """
 import sys, fusedloss as fl

@@ -80,4 +80,8 @@ def _tally(
     if prediction.size <= batching.BATCH_SIZE and not progress:
         return Totals(loss._tally(prediction, target, sample_weight))
     arrays = [prediction, *map(as_array, given[1:], batching.ARGUMENTS[1:])]
-    return sum((batch.tally(loss) for batch in batching.batches(loss, arrays, progress)), Totals())
+    totals = Totals()
+    # Not `sum`: a traceback would keep its generator alive, and with it the bar on the screen.
+    for batch in batching.batches(loss, arrays, progress):
+        totals += batch.tally(loss)
+    return totals
