@@ -117,7 +117,8 @@ def bad_target(
 
 def _for_distribution(rules: Rules, array: NDArray[Any], advice: str) -> str:
     """Two 1-D arrays are read as one sample, but more often they are a binary problem."""
-    return "; ".join(filter(None, [rules.for_one_score if array.ndim == 1 else "", advice]))
+    binary = array.ndim == 1 and rules.for_one_score
+    return f"{advice}; or, {binary}" if binary else advice
 
 
 def _no_probability(
