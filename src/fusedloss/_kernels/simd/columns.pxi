@@ -149,7 +149,7 @@ cdef inline void blame(Totals* totals, Culprit culprit, Py_ssize_t sample) noexc
     totals.bad_sample = sample
 
 
-cdef int first_lane(Mask mask) noexcept nogil:
+cdef inline int first_lane(Mask mask) noexcept nogil:
     return <int>-max_of_lanes(where(mask, -lane_numbers(), -LANES))
 
 

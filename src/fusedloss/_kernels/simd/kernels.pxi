@@ -1,7 +1,7 @@
 # The kernels. The build compiles this once for each instruction set and precision.
 
 from cpython.pycapsule cimport PyCapsule_New
-from libc.math cimport INFINITY, exp, ilogb, log as log_scalar
+from libc.math cimport INFINITY, ilogb
 from libc.stdint cimport int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 from libc.stdlib cimport llabs
 from libc.string cimport memcmp, memcpy, memset, strlen
@@ -16,6 +16,7 @@ include "columns.pxi"
 include "elements/loop.pxi"
 
 include "rows/panel.pxi"
+include "rows/fetches.pxi"
 include "rows/walk.pxi"
 include "rows/fold.pxi"
 include "rows/chunks.pxi"

@@ -95,6 +95,15 @@ cdef inline Vec reduced_exp(Vec r) noexcept nogil:
     return muladd(muladd(odd, r, even), r, 1)
 
 
+cdef inline Vec reduced_exp_quotient(Vec r) noexcept nogil:
+    """The same, within 0.02 eps of float64. It takes fewer multiplications, and one division."""
+    cdef Vec square = r * r
+    cdef Vec even = muladd(muladd(30.013658155556993, square, 3362.459425824745), square,
+                           30262.955280070662)
+    cdef Vec odd = muladd(square + 420.27324290945876, square, 15131.477640035331)
+    return muladd(r, odd, even) / muladd(-r, odd, even)
+
+
 cdef inline Vec less_doublings(Vec x, Vec n, bint precise) noexcept nogil:
     """x − n·ln 2. In one fused step it is off by |x|/40 eps in float32, and |x|/6 in float64."""
     if FUSED and not precise:
@@ -102,19 +111,24 @@ cdef inline Vec less_doublings(Vec x, Vec n, bint precise) noexcept nogil:
     return muladd(n, -LN2_LOW, muladd(n, -LN2_HIGH, x))
 
 
-# exp(x) = scale·exp(r), for x ≤ 0. Below the smallest normal number, the scale is 0.
+# exp(x) = scale·exp(r). Below the smallest normal number, the scale is 0.
 cdef struct Reduced:
     Vec scale, r
 
 
-cdef inline Reduced reduce(Vec x, bint precise) noexcept nogil:
+cdef inline Reduced reduce_within(Vec x, int bias, bint precise) noexcept nogil:
+    """For an x whose doublings, plus the bias, fit the scale's exponent field."""
     cdef Reduced result
-    cdef double rounder = 1.5 * FIRST_WHOLE + EXPONENT_BIAS
-    cdef Vec bounded = vmax(-EXPONENT_BIAS * LN2, x)
-    cdef Vec biased = muladd(bounded, LOG2_E, rounder)  # its low bits are an exponent field
+    cdef double rounder = 1.5 * FIRST_WHOLE + bias
+    cdef Vec biased = muladd(x, LOG2_E, rounder)  # its low bits are that field
     result.scale = from_bits(bits(biased) << MANTISSA_BITS)
-    result.r = less_doublings(bounded, biased - rounder, precise)
+    result.r = less_doublings(x, biased - rounder, precise)
     return result
+
+
+cdef inline Reduced reduce(Vec x, bint precise) noexcept nogil:
+    """For x ≤ 0."""
+    return reduce_within(vmax(-EXPONENT_BIAS * LN2, x), EXPONENT_BIAS, precise)
 
 
 cdef inline Vec decay(Vec x) noexcept nogil:
@@ -126,6 +140,8 @@ cdef inline Vec decay(Vec x) noexcept nogil:
 cdef inline Vec decay_of_difference(Vec x) noexcept nogil:
     """The same, for an x whose own rounding already costs |x|/2 eps."""
     cdef Reduced e = reduce(x, False)
+    if QUICK_DIVISION and not SINGLE:
+        return e.scale * reduced_exp_quotient(e.r)
     return e.scale * reduced_exp(e.r)
 
 
@@ -160,8 +176,10 @@ cdef inline Split split_exp(Vec x) noexcept nogil:
 
 
 cdef inline Vec vexp(Vec x) noexcept nogil:
-    cdef Split e = split_exp(x)
-    return joined(e.mantissa, e.exponent)
+    """exp(x), for any x. Half the scale and twice the mantissa reach the largest finite number."""
+    cdef Vec bounded = clamp(x, (1 - EXPONENT_BIAS) * LN2, (EXPONENT_BIAS + 2) * LN2)
+    cdef Reduced half = reduce_within(bounded, EXPONENT_BIAS - 1, True)
+    return half.scale * muladd(2, reduced_expm1(half.r), 2)
 
 
 cdef inline Vec times_exp(Split factor, Vec x) noexcept nogil:
@@ -201,14 +219,20 @@ cdef inline Vec exponent_in(Bits field) noexcept nogil:
     return from_bits(field | bits(FIRST_WHOLE)) - (FIRST_WHOLE + EXPONENT_BIAS)
 
 
-cdef inline Split split(Vec x) noexcept nogil:
-    """For finite x > 0. The mantissa lies in [√½, √2)."""
+cdef inline Split split_normal(Vec x) noexcept nogil:
+    """For a normal x > 0. The mantissa lies in [√½, √2)."""
     cdef Split result
+    cdef Bits field = nearest_exponent_field(x)
+    result.mantissa = from_bits(bits(x) - (field << MANTISSA_BITS) + bits(1))
+    result.exponent = exponent_in(field)
+    return result
+
+
+cdef inline Split split(Vec x) noexcept nogil:
+    """The same, for an x that may be subnormal."""
     cdef Mask subnormal = x < SMALLEST_NORMAL
-    cdef Vec normal = where(subnormal, x * FIRST_WHOLE, x)
-    cdef Bits field = nearest_exponent_field(normal)
-    result.mantissa = from_bits(bits(normal) - (field << MANTISSA_BITS) + bits(1))
-    result.exponent = exponent_in(field) - only(subnormal, MANTISSA_BITS)
+    cdef Split result = split_normal(where(subnormal, x * FIRST_WHOLE, x))
+    result.exponent = result.exponent - only(subnormal, MANTISSA_BITS)
     return result
 
 
@@ -250,14 +274,14 @@ cdef inline Vec log_ratio(Vec x, Vec y) noexcept nogil:
     return where(y == 0, INFINITY, muladd(doublings, LN2, log_quotient((a - b) / (a + b))))
 
 
-cdef inline Split split_power(Split x, double exponent) noexcept nogil:
+cdef inline Split split_power(Vec doublings, Vec log_of_mantissa, double exponent) noexcept nogil:
     """exp(γ·log x) would magnify the logarithm's rounding. Instead, the 12 leading bits of γ give
     an exact product with x's exponent, whose whole part goes straight to the result's."""
     cdef double spread = exponent * (2.0 ** 41 + 1)
     cdef double leading = spread - (spread - exponent)
-    cdef Vec whole = nearest_whole(leading * x.exponent)
-    cdef Vec fraction = muladd(exponent - leading, x.exponent, muladd(leading, x.exponent, -whole))
-    cdef Split result = split_exp(muladd(exponent, log_mantissa(x), fraction * LN2))
+    cdef Vec whole = nearest_whole(leading * doublings)
+    cdef Vec fraction = muladd(exponent - leading, doublings, muladd(leading, doublings, -whole))
+    cdef Split result = split_exp(muladd(exponent, log_of_mantissa, fraction * LN2))
     result.exponent = result.exponent + whole
     return result
 
@@ -268,9 +292,11 @@ cdef inline Vec power(Vec x, double exponent) noexcept nogil:
     cdef int _
     if equals(exponent, 2):
         return x * x
-    if exponent <= 5 and exponent == <int>exponent:
+    if exponent <= 5 and 2 * exponent == <int>(2 * exponent):
+        if <int>(2 * exponent) % 2:
+            result = vsqrt(x)
         for _ in range(<int>exponent):
             result = result * x
         return result
-    cdef Split powered = split_power(split(x), exponent)
+    cdef Split base = split(x), powered = split_power(base.exponent, log_mantissa(base), exponent)
     return unless(x == 0, joined(powered.mantissa, powered.exponent))

@@ -108,27 +108,30 @@ cdef inline void copy_singly(Grid source, Grid destination, Py_ssize_t rows, Py_
                 memcpy(moved(destination, i, j).data, moved(source, i, j).data, sizeof(Raw))
 
 
-cdef inline void copy_lines(Grid source, Grid destination, Py_ssize_t rows,
-                            Py_ssize_t size) noexcept nogil:
-    """Copies lines of at least 16 bytes. A call to memcpy would cost more than a short line."""
-    cdef Py_ssize_t i, _
-    cdef Py_ssize_t done
+cdef inline void copy_lines(Grid source, Grid destination, Py_ssize_t rows, Py_ssize_t size,
+                            Py_ssize_t step) noexcept nogil:
+    """Copies lines of at least `step` bytes. A call to memcpy would cost more than a short line."""
+    cdef Py_ssize_t i, done
     cdef char* read
     cdef char* written
     for i in range(rows):
         read, written = moved(source, i, 0).data, moved(destination, i, 0).data
-        if size > 512:
-            memcpy(written, read, size)
-        else:
-            done = 0
-            for _ in range((size - 1) // 16):
-                memcpy(written + done, read + done, 16)
-                done += 16
-            memcpy(written + size - 16, read + size - 16, 16)
+        done = 0
+        while done < size - step:
+            copy_step(written + done, read + done, step)
+            done += step
+        copy_step(written + size - step, read + size - step, step)
 
 
-cdef void copy_turned(Grid source, Grid destination, Py_ssize_t rows,
-                      Py_ssize_t columns) noexcept nogil:
+cdef inline void copy_step(char* written, const char* read, size_t step) noexcept nogil:
+    if step == sizeof(Vec):
+        store(<real*>written, load(<const real*>read))
+    else:
+        memcpy(written, read, step)
+
+
+cdef inline void copy_turned(Grid source, Grid destination, Py_ssize_t rows,
+                             Py_ssize_t columns) noexcept nogil:
     """Transposes reals, a register's worth of the longer axis at a time."""
     cdef Py_ssize_t longer = max(rows, columns), done = 0, at
     while done < longer:
@@ -142,16 +145,29 @@ cdef void copy_turned(Grid source, Grid destination, Py_ssize_t rows,
         done += REGISTER_LANES
 
 
-cdef void copy(Grid source, Grid destination, Py_ssize_t rows, Py_ssize_t columns,
-               int itemsize) noexcept nogil:
-    cdef Py_ssize_t i, j
+cdef inline void copy(Grid source, Grid destination, Py_ssize_t rows, Py_ssize_t columns,
+                      int itemsize) noexcept nogil:
     if outer_is_nearer(destination, rows, columns):
-        copy(turned(source), turned(destination), columns, rows, itemsize)
-    elif (rows > 1 and source.outer == columns * source.inner
-          and destination.outer == columns * destination.inner):
-        copy(source, destination, 1, rows * columns, itemsize)
-    elif source.inner == destination.inner == itemsize and columns * itemsize >= 16:
-        copy_lines(source, destination, rows, columns * itemsize)
+        source, destination, rows, columns = turned(source), turned(destination), columns, rows
+    if (rows > 1 and source.outer == columns * source.inner
+            and destination.outer == columns * destination.inner):
+        rows, columns = 1, rows * columns
+    copy_rows(&source, &destination, rows, columns, itemsize)
+
+
+cdef void copy_rows(const Grid* read, const Grid* written, Py_ssize_t rows, Py_ssize_t columns,
+                    int itemsize) noexcept nogil:
+    cdef Grid source = Grid(read.data, read.outer, read.inner)
+    cdef Grid destination = Grid(written.data, written.outer, written.inner)
+    cdef Py_ssize_t i, j
+    cdef Py_ssize_t size = columns * itemsize if source.inner == destination.inner == itemsize else 0
+    if size > 1024:
+        for i in range(rows):
+            memcpy(moved(destination, i, 0).data, moved(source, i, 0).data, size)
+    elif size >= <Py_ssize_t>sizeof(Vec):
+        copy_lines(source, destination, rows, size, sizeof(Vec))
+    elif size >= 16:
+        copy_lines(source, destination, rows, size, 16)
     elif (source.outer == destination.inner == itemsize == sizeof(real) and rows > 1
           and max(rows, columns) >= REGISTER_LANES):
         copy_turned(source, destination, rows, columns)
@@ -265,12 +281,10 @@ cdef bint relay(const Operand* x, Grid source, Grid destination, Py_ssize_t rows
 
 cdef bint transfer(const Operand* x, Grid source, Grid destination, Py_ssize_t rows,
                    Py_ssize_t columns, int itemsize) noexcept nogil:
-    """Copies values in x's format to floats of the given size."""
+    """Converts values in x's format to floats of the given size."""
     cdef bint exact = True
     cdef Py_ssize_t i = 0, j, height, width = min(columns, RELAY)
-    if x.format == float_format(itemsize) and not x.swapped:
-        copy(source, destination, rows, columns, itemsize)
-    elif outer_is_nearer(source, rows, columns):
+    if outer_is_nearer(source, rows, columns):
         return transfer(x, turned(source), turned(destination), columns, rows, itemsize)
     elif (x.plain and source.inner == x.itemsize and destination.inner == itemsize
           and (columns >= 64 or rows == 1)):
@@ -314,10 +328,11 @@ cdef bint exchange(const Operand* x, Box box, Grid buffer, int itemsize,
             samples = rows * columns
             outside = Grid(outside.data, x.strides[1], x.strides[0])
             inside = Grid(inside.data, columns * buffer.outer, buffer.outer)
-        if inward:
+        if x.format == staged.format and not x.swapped:
+            copy(outside if inward else inside, inside if inward else outside, rows, columns,
+                 itemsize)
+        elif inward:
             exact &= transfer(x, outside, inside, rows, columns, itemsize)
-        elif x.itemsize == itemsize:
-            copy(inside, outside, rows, columns, itemsize)
         else:
             transfer(&staged, inside, outside, rows, columns, x.itemsize)
         done += samples

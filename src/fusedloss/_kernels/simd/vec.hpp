@@ -77,6 +77,12 @@ template <class T, int N> struct Pack {
     Part part[N];
 
     Pack() = default;
+    Pack(const Pack&) = default;
+    // GCC would copy in 16-byte pieces, and a register loaded from those has to wait for them.
+    INLINE Pack& operator=(const Pack& other) {
+        UNROLLED(i, N) part[i] = other.part[i];
+        return *this;
+    }
     INLINE Pack(T value) { UNROLLED(i, N) part[i] = value - Part{}; }
 
     OPERATOR(Pack, +) OPERATOR(Pack, -) OPERATOR(Pack, *) OPERATOR(Pack, /)
@@ -135,6 +141,9 @@ constexpr bool FUSED = true;  // muladd rounds once
 #else
 constexpr bool FUSED = false;
 #endif
+
+// Intel's dividers are no wider for AVX-512, so they take twice as long there.
+constexpr bool QUICK_DIVISION = REGISTER_BYTES < 64;
 
 template <class R> INLINE R multiply_add(R a, R b, R c) {
 #if defined(__AVX2__)

@@ -12,7 +12,7 @@ cdef extern from "vec.hpp" nogil:
     ctypedef size_t Bits
     ctypedef bint Mask
 
-    const bint SINGLE, FUSED
+    const bint SINGLE, FUSED, QUICK_DIVISION
     const int LANES, REGISTER_LANES, MANTISSA_BITS, EXPONENT_BIAS
     const real SMALLEST_NORMAL, LARGEST
 
@@ -34,6 +34,7 @@ cdef extern from "vec.hpp" nogil:
     Vec load(const real*)
     Wide load_wide(const double*)
     void store(real*, Vec)
+    bint unlikely(bint)  # Cython's own macro
     void prefetch "__builtin_prefetch"(const void*)
     Wide widen(Vec)
     Vec narrow(Wide)

@@ -7,6 +7,9 @@ cdef extern from * nogil:
     """
     void apart "APART"(int)  # compiles a call into a function of its own
 
+cdef enum:
+    LONG_PIECE = 4  # pieces, at least
+
 cdef struct Sample:
     Vec z  # the prediction
     Vec y  # the target
@@ -34,7 +37,7 @@ cdef struct Piece:
     real* hess
     real scale
     bint checking
-    bint streaming  # z and y are read where they lie
+    bint is_long  # more than the scratch holds: everything is read and written where it lies
     double option[MAX_OPTIONS]
     Ahead next_z, next_y, next_weights
 
@@ -55,20 +58,22 @@ cdef inline Terms terms(Vec value, Vec grad, Vec hess) noexcept nogil:
     return result
 
 
-cdef inline Sample sample_at(const Piece* p, Py_ssize_t i) noexcept nogil:
+cdef inline Sample sample_at(const Piece* p, Py_ssize_t i, bint prepared) noexcept nogil:
     cdef Sample s
     s.z = load(p.z + i)
     s.y = target_at(p.y, i)
     s.residual = minus_target(s.z, p.y, i)
     s.complement = minus_target(1, p.y, i)
-    s.prelude = load(p.prelude + i)
+    s.prelude = 0
+    if prepared:
+        s.prelude = load(p.prelude + i)
     return s
 
 
 cdef inline void prepare(Prelude prelude, Piece p) noexcept nogil:
     cdef Py_ssize_t i = 0
     while i < p.count:
-        store(p.prelude + i, prelude(sample_at(&p, i)))
+        store(p.prelude + i, prelude(sample_at(&p, i, False)))
         i += LANES
 
 
@@ -78,7 +83,7 @@ cdef inline void check(ElementFormula formula, Piece p, Totals* totals) noexcept
     cdef Terms t
     cdef Mask counted
     while i < p.count:
-        t = formula(sample_at(&p, i), p.option)
+        t = formula(sample_at(&p, i, False), p.option)
         counted = weight_or_one(p.weights, i) != 0
         if any_lane(t.bad_target & counted):
             blame(totals, TARGET, p.start + i + first_lane(t.bad_target & counted))
@@ -92,7 +97,9 @@ cdef inline void check(ElementFormula formula, Piece p, Totals* totals) noexcept
 cdef inline bint sweep(ElementFormula formula, bint cheap, bint derivatives, bint plain, Piece p,
                        Sum* total) noexcept nogil:
     """Gives up at bad input. The three flags are constants, so that unused work compiles away."""
-    cdef Py_ssize_t i = 0, stop
+    cdef Py_ssize_t done = 0, stop
+    # Two cursors take turns. In a long piece they are far apart, which memory serves faster.
+    cdef Py_ssize_t i = 0, waiting = LANES, stride = 2 * LANES
     cdef Doubles part
     cdef Terms t
     cdef Vec weight
@@ -100,16 +107,16 @@ cdef inline bint sweep(ElementFormula formula, bint cheap, bint derivatives, bin
         p.weights = NULL
         p.losses = NULL
         p.y.wide = NULL
-    if cheap and p.streaming:  # memory is the limit, and is fastest with a short lead
-        p.next_z.address -= p.next_z.step * (PIECE * 7 // 8 // LANES)
-        p.next_y.address -= p.next_y.step * (PIECE * 7 // 8 // LANES)
-    while i < p.count:
+    if cheap and p.is_long:
+        waiting, stride = p.count // 2, LANES
+    while done < p.count:
         part = 0
-        stop = p.count if SINGLE else min(i + FLUSH * LANES, p.count)
-        while i < stop:
-            fetch_ahead(&p.next_z)
-            fetch_ahead_wide(&p.next_y)
-            t = formula(sample_at(&p, i), p.option)
+        stop = p.count if SINGLE else min(done + FLUSH * LANES, p.count)
+        while done < stop:
+            if not (cheap and p.is_long):
+                fetch_ahead(&p.next_z)
+                fetch_ahead_wide(&p.next_y)
+            t = formula(sample_at(&p, i, not cheap), p.option)
             weight = weight_or_one(p.weights, i)
             if any_lane((t.bad_prediction | t.bad_target) & (weight != 0)):
                 return False
@@ -117,7 +124,7 @@ cdef inline bint sweep(ElementFormula formula, bint cheap, bint derivatives, bin
                 if not cheap and not p.weights:  # exponential tails reach the slow subnormals
                     t.grad = unless(vabs(t.grad) < SMALLEST_NORMAL / p.scale, t.grad)
                 store(p.grad + i, finished(t.grad, t.value, &p, weight))
-                if p.hess:
+                if unlikely(p.hess != NULL):
                     store(p.hess + i, finished(t.hess, t.value, &p, weight))
             if p.weights:
                 fetch_ahead_wide(&p.next_weights)
@@ -125,7 +132,11 @@ cdef inline bint sweep(ElementFormula formula, bint cheap, bint derivatives, bin
             if p.losses:
                 store(p.losses + i, t.value)
             part = add_exactly(part, t.value)
-            i += LANES
+            done += LANES
+            if cheap:
+                i, waiting = waiting, i + stride
+            else:
+                i = done
         add(total, sum_of_lanes(part))
     return True
 
@@ -193,8 +204,7 @@ cdef void run_piece(const Job* job, Py_ssize_t start, Py_ssize_t count, ElementS
     p.hess = output_column(&job.hess, start, count, scratch.hess)
     p.next_z = next_batch(&job.prediction, start, PIECE)
     p.next_y = next_batch(&job.target, start, PIECE)
-    p.streaming = (p.z != scratch.z and <void*>p.y.narrow != <void*>scratch.y
-                   and p.y.wide != scratch.y)
+    p.is_long = count > PIECE
     p.next_weights = next_batch(&job.weight, start, PIECE)
 
     element_formula(&job.formula, &p, totals)
@@ -211,9 +221,9 @@ cdef void run_piece(const Job* job, Py_ssize_t start, Py_ssize_t count, ElementS
         totals.count += count_nonzero(p.weights, count) if p.weights else count
         p.option[0] = 0.5 if job.formula.on_probabilities else 0
         if p.weights or p.y.wide:
-            sweep(binary_hit, False, False, False, p, &totals.hits)
+            sweep(binary_hit, True, False, False, p, &totals.hits)
         else:
-            sweep(binary_hit, False, False, True, p, &totals.hits)
+            sweep(binary_hit, True, False, True, p, &totals.hits)
 
 
 cdef void plan_elements(Job* job) noexcept nogil:
@@ -223,9 +233,23 @@ cdef void plan_elements(Job* job) noexcept nogil:
     job.plan.shared_bytes = 0
 
 
+cdef bint needs_no_scratch(const Job* job, Py_ssize_t start, Py_ssize_t count) noexcept nogil:
+    cdef const Operand* operands[5]
+    cdef int i
+    operands[:] = [&job.prediction, &job.target, &job.losses, &job.grad, &job.hess]
+    for i in range(5):
+        if operands[i].data and not in_place(operands[i], start, count, sizeof(real)):
+            return False
+    return job.stage == COMPUTE and not may_skip(job)
+
+
 cdef void run_elements(const Job* job, Py_ssize_t start, Py_ssize_t stop, char* scratch,
                        Totals* totals) noexcept nogil:
-    cdef Py_ssize_t count
+    cdef Py_ssize_t count = (stop - start) // PIECE * PIECE
+    if (count >= LONG_PIECE * PIECE and is_bound_by_memory(&job.formula)
+            and needs_no_scratch(job, start, count)):
+        run_piece(job, start, count, <ElementScratch*>scratch, totals)
+        start += count
     while start < stop and not totals.culprit:
         count = min(stop - start, PIECE)
         if count > 4 * LANES:

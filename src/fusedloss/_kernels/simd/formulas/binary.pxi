@@ -63,7 +63,7 @@ cdef inline Terms focal_of_logit(Sample s, double gamma, const double* option) n
     cdef Terms plain = logistic(s, option)
     cdef Vec missed = muladd(agreeing(s), s.prelude, opposing(s)) * f.larger
     # Below this plain loss the result is under 1e-34 (or 1e-300), and would soon be subnormal.
-    cdef Mask negligible = plain.value < exp((-78.5 if SINGLE else -691) / (gamma + 1))
+    cdef Mask negligible = plain.value < decay((-78.5 if SINGLE else -691) / (gamma + 1))
     cdef Vec focus = (muladd(s.y, alpha_positive, s.complement * alpha_negative)
                       * power(unless(negligible, missed), gamma))
     cdef Vec rho = (s.complement - s.y) * f.slope / vmax(SMALLEST_NORMAL, missed)
@@ -99,7 +99,7 @@ cdef inline Terms hinge(Sample s, const double* option) noexcept nogil:
         t = terms(margin * margin, 2 * against * margin, only(margin > 0, 2))
     else:
         t = terms(margin, only(margin > 0, against), 0)
-    t.bad_target = ~(positive | (s.y == 0) | (s.y == -1))
+    t.bad_target = s.complement * muladd(s.y, s.y, s.y) != 0  # the roots are 1, 0 and −1
     return t
 
 
@@ -117,8 +117,10 @@ cdef inline Terms outcome_loss(Vec p, Mask happened, Vec log_of_chance, Vec weig
     cdef Vec chance = where(happened, p, 1 - p)
     cdef Mask clipped = chance < eps
     cdef Vec slope = unless(clipped, weight / chance)
-    return terms(weight * (0 - vmax(log_scalar(eps), log_of_chance)),
-                 where(happened, -slope, slope), unless(clipped, slope / chance))
+    if not equals(eps, 0):
+        log_of_chance = vmax(log(eps), log_of_chance)
+    return terms(weight * (0 - log_of_chance), where(happened, -slope, slope),
+                 unless(clipped, slope / chance))
 
 
 cdef inline Terms on_probability(Sample s, Terms t) noexcept nogil:

@@ -66,7 +66,7 @@ cdef inline Slopes soft_cross_entropy_slope(const Entry* x) noexcept nogil:
 
 cdef void softmax_cross_entropy(Panel* p) noexcept nogil:
     cdef bint labels = p.job.target_kind == LABELS, smoothing = p.job.formula.option[0] != 0
-    normalise(p)
+    normalise(p, p.job.grad.data != NULL)
     if labels and not smoothing:
         pick(p)
         each_row(p, label_cross_entropy)
@@ -105,9 +105,20 @@ cdef inline Focal focal(Chance c, Vec weight, const Formula* f) noexcept nogil:
     return result
 
 
+cdef inline void keep_label_exp(Row* row, const Sums* sums, const Formula* f) noexcept nogil:
+    row.kept[1] = decay_of_difference(below(row.picked, row.model.top, f))
+
+
+cdef inline Focal focal_at_label(const Row* row, const Formula* f) noexcept nogil:
+    return focal(chance(row.kept[1], row.picked, &row.model, f), row.label_weight, f)
+
+
 cdef inline void label_focal(Row* row, const Sums* sums, const Formula* f) noexcept nogil:
-    cdef Focal term = focal(label_chance(row, f), row.label_weight, f)
-    row.loss = nan_where(is_nan(row.model.log_sum), term.value)
+    row.loss = nan_where(is_nan(row.model.log_sum), focal_at_label(row, f).value)
+
+
+cdef inline void label_focal_gain(Row* row, const Sums* sums, const Formula* f) noexcept nogil:
+    cdef Focal term = focal_at_label(row, f)
     row.gain = term.pull * row.model.inverse
     row.kept[0] = term.bend
 
@@ -147,11 +158,14 @@ cdef inline Slopes soft_focal_slope(const Entry* x) noexcept nogil:
 
 
 cdef void softmax_focal(Panel* p) noexcept nogil:
-    normalise(p)
+    normalise(p, p.job.grad.data != NULL or has_rows(p.job))
     if p.job.target_kind == LABELS:
         pick(p)
+        each_row(p, keep_label_exp)
         each_row(p, label_focal)
-        differentiate(p, label_focal_slope, Z)
+        if p.job.grad.data:
+            each_row(p, label_focal_gain)
+            differentiate(p, label_focal_slope, Z)
         return
     if p.job.grad.data:
         fold(p, soft_focal_derivative_terms, 4, ADD, Z | T | FETCH_GRAD)
@@ -168,8 +182,8 @@ cdef inline void teacher_term(const Entry* x, Sums* out) noexcept nogil:
     row the p and t cancel. The minima turn the NaNs of masked classes into their limits."""
     cdef const Softmax* model = &x.row.model
     cdef const Softmax* teacher = &x.row.teacher
-    cdef Vec t = recall(x, x.teacher_exp, x.t, teacher.top)
-    cdef Vec p = recall(x, x.exp, x.z, model.top) * ((1 + teacher.rest) * model.inverse)
+    cdef Vec t = teacher_exp(x)
+    cdef Vec p = model_exp(x) * ((1 + teacher.rest) * model.inverse)
     cdef Vec half = vmin(muladd(gap_to(x.t, teacher.top) - gap_to(x.z, model.top),
                                 0.5 * x.formula.sharpness,
                                 0.5 * (teacher.log_sum - model.log_sum)), 1e30)  # d/2
@@ -192,7 +206,7 @@ cdef inline Slopes teacher_slope(const Entry* x) noexcept nogil:
 
 cdef void softmax_kl(Panel* p) noexcept nogil:
     normalise_teacher(p)
-    normalise(p)
+    normalise(p, True)
     fold(p, teacher_term, 1, ADD, Z | T | FETCH_GRAD)
     each_row(p, teacher_divergence)
     differentiate(p, teacher_slope, Z | T)
@@ -258,16 +272,16 @@ cdef inline Slopes log_probability(const Entry* x) noexcept nogil:
 
 
 cdef void logsumexp(Panel* p) noexcept nogil:
-    normalise(p)
+    normalise(p, False)
     each_row(p, log_sum_exp)
 
 
 cdef void softmax(Panel* p) noexcept nogil:
-    normalise(p)
+    normalise(p, True)
     each_row(p, normalising_gain)
     differentiate(p, exponential, Z)
 
 
 cdef void log_softmax(Panel* p) noexcept nogil:
-    normalise(p)
+    normalise(p, False)
     differentiate(p, log_probability, Z)

@@ -10,16 +10,18 @@ cdef inline Terms mae(Sample s, const double* option) noexcept nogil:
 
 
 cdef inline Terms huber(Sample s, const double* option) noexcept nogil:
-    cdef Vec delta = option[0], size = vabs(s.residual), slope = vmin(delta, size)
-    return terms(slope * muladd(-0.5, vmin(LARGEST, slope), size), with_sign(slope, s.residual),
+    cdef Vec delta = option[0], size = vabs(s.residual), slope = vmin(vmin(LARGEST, delta), size)
+    return terms(slope * muladd(-0.5, slope, size), with_sign(vmin(delta, size), s.residual),
                  only(size <= delta, 1))
 
 
 cdef inline Terms pinball(Sample s, const double* option) noexcept nogil:
     cdef double quantile = option[0]
-    cdef Vec slope = only(s.residual > 0, 1 - quantile) + only(s.residual < 0, -quantile)
-    # At quantile 0 or 1 one side costs nothing, however far out.
-    return terms(nan_where(is_nan(s.residual), product(slope, s.residual)), slope, 0)
+    cdef Vec slope = where_negative(s.residual, 0 - quantile, 1 - quantile)
+    cdef Vec value = slope * s.residual
+    if equals(quantile * (1 - quantile), 0):  # one side costs nothing, however far out
+        value = nan_where(is_nan(s.residual), product(slope, s.residual))
+    return terms(value, only(s.residual != 0, slope), 0)
 
 
 cdef inline Mask is_near(Sample s) noexcept nogil:
@@ -49,9 +51,21 @@ cdef inline Split split_target(Sample s) noexcept nogil:
     return split(where(s.y == 0, 1, s.y))  # a target of 0 is dealt with at the end
 
 
-cdef inline Vec deviation(Sample s) noexcept nogil:
-    cdef Split y = split_target(s)
+cdef inline Vec log_target_mantissa(Sample s) noexcept nogil:
+    return log_mantissa(split_target(s))
+
+
+cdef inline Vec deviation_from(Sample s, Split y) noexcept nogil:
     return less_doublings(s.z, y.exponent, True) - log_mantissa(y)
+
+
+cdef inline Vec deviation(Sample s) noexcept nogil:
+    return deviation_from(s, split_target(s))
+
+
+cdef inline Vec poisson_deviation(Sample s) noexcept nogil:
+    """It is multiplied by y, so a subnormal y need not have its own."""
+    return deviation_from(s, split_normal(vmax(s.y, SMALLEST_NORMAL)))
 
 
 cdef inline Vec growth(double c, Vec d, Vec level, Vec grown) noexcept nogil:
@@ -74,9 +88,10 @@ cdef inline Terms tweedie_terms(Sample s, double a, Vec value, Vec rising,
 
 cdef inline Terms tweedie(Sample s, const double* option) noexcept nogil:
     cdef double a = 2 - option[0], b = 1 - option[0]
-    cdef Split powered = split_power(split_target(s), a)
-    cdef Vec level = joined(powered.mantissa, powered.exponent), d = deviation(s)
-    cdef Vec rising = vexp(a * s.z), falling = times_exp(split_target(s), b * s.z)
+    cdef Split y = split_target(s), powered = split_power(y.exponent, s.prelude, a)
+    cdef Vec level = joined(powered.mantissa, powered.exponent)
+    cdef Vec d = less_doublings(s.z, y.exponent, True) - s.prelude
+    cdef Vec rising = vexp(a * s.z), falling = times_exp(y, b * s.z)
     return tweedie_terms(s, a, growth(a, d, level, rising) - growth(b, d, level, falling), rising,
                          falling)
 
@@ -100,5 +115,8 @@ cdef inline Vec root_of_mean(Sample s) noexcept nogil:
 cdef inline Terms halfway_tweedie(Sample s, const double* option) noexcept nogil:
     """At the default power of 1.5, the loss is 2·(√μ − √y)²/√μ, with no logarithm."""
     cdef Vec root = s.prelude, gap = root - vsqrt(s.y)
-    cdef Mask noise = vabs(gap) < root * (2 / FIRST_WHOLE)  # the roots' own rounding
-    return tweedie_terms(s, 0.5, unless(noise, 2 * gap * (gap / root)), root, s.y / root)
+    # The roots' own rounding. The offset takes in the 0/0 where both vanish.
+    cdef Mask noise = vabs(gap) < muladd(root, 2 / FIRST_WHOLE, SMALLEST_NORMAL)
+    cdef Terms t = tweedie_terms(s, 0.5, 0, root, s.y / root)
+    t.value = unless(noise, 2 * gap * (gap / vmin(LARGEST, root)))
+    return t

@@ -12,13 +12,13 @@ cdef void element_formula(const Formula* f, const Piece* p, Totals* totals) noex
     elif is_named(f, "log_cosh"):
         apart(run(log_cosh, log_cosh_prelude, p, totals))
     elif is_named(f, "tweedie") and f.option[0] == 1:
-        apart(run(poisson, deviation, p, totals))
+        apart(run(poisson, poisson_deviation, p, totals))
     elif is_named(f, "tweedie") and f.option[0] == 1.5:
         apart(run(halfway_tweedie, root_of_mean, p, totals))
     elif is_named(f, "tweedie") and f.option[0] == 2:
         apart(run(gamma_deviance, deviation, p, totals))
     elif is_named(f, "tweedie"):
-        apart(run(tweedie, NULL, p, totals))
+        apart(run(tweedie, log_target_mantissa, p, totals))
     elif is_named(f, "logistic") and (f.option[0] != 1 or f.option[1] != 0):
         apart(run(weighted_logistic, lesser_odds, p, totals))
     elif is_named(f, "logistic"):
@@ -39,6 +39,12 @@ cdef void element_formula(const Formula* f, const Piece* p, Totals* totals) noex
         apart(run(binary_accuracy, NULL, p, totals))
     else:
         blame(totals, FORMULA, 0)
+
+
+cdef bint is_bound_by_memory(const Formula* f) noexcept nogil:
+    """Only a formula with no prelude may be listed."""
+    return (is_named(f, "mse") or is_named(f, "mae") or is_named(f, "huber")
+            or is_named(f, "pinball") or is_named(f, "hinge"))
 
 
 cdef void row_formula(Panel* p) noexcept nogil:

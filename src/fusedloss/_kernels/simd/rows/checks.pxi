@@ -1,15 +1,11 @@
 # Checks that rows of probabilities are distributions.
 
-cdef inline Vec mass(Vec probability) noexcept nogil:
-    return where(vmin(1 - probability, probability) < 0, INFINITY, probability)
-
-
 cdef inline void prediction_mass(const Entry* x, Sums* out) noexcept nogil:
-    out.of[0] = mass(x.z)
+    out.of[0] = x.z
 
 
 cdef inline void target_mass(const Entry* x, Sums* out) noexcept nogil:
-    out.of[0] = mass(x.t)
+    out.of[0] = x.t
 
 
 cdef inline void weighted_target(const Entry* x, Sums* out) noexcept nogil:
@@ -35,6 +31,12 @@ cdef bint sums_to_one(Panel* p, const Operand* x, Culprit culprit, bint may_be_n
     return True
 
 
+cdef inline bint fold_probabilities(Panel* p, Term term, int count) noexcept nogil:
+    """Sums one or two terms, the first being the prediction, and says if that is a distribution."""
+    fold(p, term, count, ADD_CHECKED, Z | T | FETCH_Z | FETCH_T | FETCH_GRAD)
+    return sums_to_one(p, &p.job.prediction, PREDICTION, True)
+
+
 cdef inline bint reads_predictions(const Job* job) noexcept nogil:
     return job.stage >= COMPUTE or job.stage == CHECK and job.formula.on_probabilities
 
@@ -47,7 +49,7 @@ cdef bint inspect(Panel* p) noexcept nogil:
     cdef const Job* job = p.job
     cdef int g
     if reads_distributions(job):
-        fold(p, target_mass, 1, ADD, T)
+        fold(p, target_mass, 1, ADD_CHECKED, T)
         if not sums_to_one(p, &job.target, TARGET, job.formula.symmetric):
             return False
         for g in range(p.groups):
@@ -56,7 +58,6 @@ cdef bint inspect(Panel* p) noexcept nogil:
             fold(p, weighted_target, 1, ADD, T)
             for g in range(p.groups):
                 p.rows[g].share = p.sums[g].of[0]
-    if job.formula.on_probabilities and reads_predictions(job):
-        fold(p, prediction_mass, 1, ADD, Z | FETCH_Z | FETCH_GRAD)
-        return sums_to_one(p, &job.prediction, PREDICTION, True)
+    if job.formula.on_probabilities and job.stage == CHECK:  # later, the formula checks them
+        return fold_probabilities(p, prediction_mass, 1)
     return True

@@ -29,6 +29,9 @@ cdef inline bint advance(Panel* p, Chunks* chunks, int reads) noexcept nogil:
         return False
     if p.job.plan.chunks > 1:
         open_tile(p, chunks.next, reads & Z, reads & T)
+    if has_long_lines(&p.job.plan) and p.has_tile_tops:
+        p.rows.tile_top = p.tile_tops[chunks.next]
+        p.rows.tile_scale = decay(below(p.rows.tile_top, p.rows.model.top, &p.job.formula))
     chunks.next += 1
     return True
 
@@ -55,12 +58,12 @@ cdef void merge_top_two(Panel* p, Chunks* chunks, int count, Rule rule) noexcept
         if rule == SOFTMAX:
             merge_softmax(later - p.groups + g, later + g, &p.job.formula)
         else:
-            accumulate(later - p.groups + g, later + g, count, rule)
+            accumulate(later - p.groups + g, later + g, count, MAXIMUM if rule == MAXIMUM else ADD)
 
 
 cdef void push(Panel* p, Chunks* chunks, const Sums* sums, int count, Rule rule) noexcept nogil:
     cdef Py_ssize_t carries = chunks.merged
-    memcpy(p.stack + chunks.depth * p.groups, sums, p.groups * sizeof(Sums))
+    memcpy(<void*>(p.stack + chunks.depth * p.groups), sums, p.groups * sizeof(Sums))
     chunks.depth += 1
     chunks.merged += 1
     while carries & 1:
@@ -71,7 +74,7 @@ cdef void push(Panel* p, Chunks* chunks, const Sums* sums, int count, Rule rule)
 cdef void collapse(Panel* p, Chunks* chunks, Sums* out, int count, Rule rule) noexcept nogil:
     while chunks.depth > 1:
         merge_top_two(p, chunks, count, rule)
-    memcpy(out, p.stack, p.groups * sizeof(Sums))
+    memcpy(<void*>out, p.stack, p.groups * sizeof(Sums))
     chunks.depth = chunks.merged = 0
 
 

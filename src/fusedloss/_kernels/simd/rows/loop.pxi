@@ -27,23 +27,31 @@ cdef void admit(Panel* p, Batch* batch) noexcept nogil:
                                             &ignored, p.totals)
     cdef Targets labels = Targets(NULL, NULL)
     cdef Ahead next_labels
-    cdef Vec label = 0, weight
+    cdef Vec label = 0, weight, classes = <real>job.classes
     cdef Mask bad
-    cdef Py_ssize_t i = 0
-    if job.target_kind == LABELS:
+    cdef Py_ssize_t i = 0, count = p.count
+    cdef bint has_labels = job.target_kind == LABELS, skips = may_skip(job), fractions = False
+    if has_labels:
+        fractions = job.target.format >= FLOAT16
         labels = read_targets(&job.target, p.start, p.count, batch.staged_labels)
         next_labels = next_batch(&job.target, p.start, p.count)
-    while i < p.count and not p.totals.culprit:
+    if p.totals.culprit:
+        return
+    while i < count:
         weight = weight_or_one(weights, i)
-        if job.target_kind == LABELS:
+        if has_labels:
             fetch_ahead_wide(&next_labels)
             label = target_at(labels, i)
-            weight = weight_at(weights, labels, i, job.formula.ignore_index)
-            bad = ~((label >= 0) & (label < <real>job.classes)
-                    & (minus_target(nearest_whole(label), labels, i) == 0)) & (weight != 0)
+            bad = ~((label >= 0) & (label < classes))
+            if fractions:
+                bad = bad | (minus_target(nearest_whole(label), labels, i) != 0)
+            if skips:
+                weight = weight_at(weights, labels, i, job.formula.ignore_index)
+                bad, label = bad & (weight != 0), only(weight != 0, label)
             if any_lane(bad):
                 blame(p.totals, TARGET, p.start + i + first_lane(bad))
-        store(batch.label + i, only(weight != 0, label))
+                return
+        store(batch.label + i, label)
         store(batch.weight + i, weight)
         i += LANES
 
@@ -51,33 +59,34 @@ cdef void admit(Panel* p, Batch* batch) noexcept nogil:
 # ---- Between a batch and its panels ----
 
 cdef inline void deal(Panel* p, const real* values, Vec* field) noexcept nogil:
-    cdef bint across = p.job.plan.across
-    cdef int j
-    for j in range(p.lines):
-        if across:
-            store(lane_of(across, field, sizeof(Row), j), load(values + p.line[j].sample - p.start))
-        else:
-            lane_of(across, field, sizeof(Row), j)[0] = values[p.line[j].sample - p.start]
+    cdef int j, lines = p.lines
+    if p.job.plan.across:
+        for j in range(lines):
+            store(lane_of(True, field, sizeof(Row), j), load(values + p.line[j].place))
+    else:
+        for j in range(lines):
+            lane_of(False, field, sizeof(Row), j)[0] = values[p.line[j].place]
 
 
 cdef inline void collect(const Panel* p, const Vec* field, real* values) noexcept nogil:
-    cdef bint across = p.job.plan.across
-    cdef int j
-    for j in range(p.lines):
-        if across:
-            store(values + p.line[j].sample - p.start, load(lane_of(across, field, sizeof(Row), j)))
-        else:
-            values[p.line[j].sample - p.start] = lane_of(across, field, sizeof(Row), j)[0]
+    cdef int j, lines = p.lines
+    if p.job.plan.across:
+        for j in range(lines):
+            store(values + p.line[j].place, load(lane_of(True, field, sizeof(Row), j)))
+    else:
+        for j in range(lines):
+            values[p.line[j].place] = lane_of(False, field, sizeof(Row), j)[0]
 
 
 cdef void run_panel(Panel* p, Batch* batch) noexcept nogil:
     cdef const Job* job = p.job
     cdef int g
     p.groups = groups_of(&job.plan, p.lines)
-    p.has_top = p.picked = False
+    p.has_top = p.has_tile_tops = p.picked = False
     for g in range(p.groups):
-        p.rows[g].loss = p.rows[g].weight = p.rows[g].label = 0
-        p.rows[g].gain = p.rows[g].label_weight = 1
+        p.rows[g].loss, p.rows[g].gain, p.rows[g].label_weight = 0, 1, 1
+        if not job.plan.across:  # spare lanes
+            p.rows[g].weight = p.rows[g].label = 0
     deal(p, batch.label, &p.rows.label)
     deal(p, batch.weight, &p.rows.weight)
     if job.class_weight and job.target_kind == LABELS:
@@ -91,7 +100,7 @@ cdef void run_panel(Panel* p, Batch* batch) noexcept nogil:
     if job.stage >= COMPUTE:
         row_formula(p)
         collect(p, &p.rows.loss, batch.loss)
-    if job.stage == TALLY:
+    if job.stage == TALLY and not p.totals.culprit:
         rank(p, 1)
         collect(p, &p.rows.loss, batch.hit)
 
@@ -112,8 +121,9 @@ cdef void zero_derivatives(const Panel* p, Py_ssize_t first, Py_ssize_t stop) no
 cdef int find_lines(const Panel* p, const Batch* batch, int* offsets) noexcept nogil:
     """Lists the lines with a row that counts, and disposes of the others."""
     cdef int rows = rows_in_line(&p.job.plan), count = 0, i = 0, done = 0
+    cdef bint across = p.job.plan.across, skips = may_skip(p.job)
     while i < p.count:
-        if (any_lane(load(batch.weight + i) != 0) if p.job.plan.across else batch.weight[i] != 0):
+        if not skips or (any_lane(load(batch.weight + i) != 0) if across else batch.weight[i] != 0):
             if done < i:
                 zero_derivatives(p, done, i)
             offsets[count] = i
@@ -134,18 +144,18 @@ cdef void run_panels(Panel* p, Batch* batch) noexcept nogil:
             later = done + p.lines + j
             successor = (offsets[later] if later < count
                          else p.count + (later - count) * rows_in_line(&p.job.plan))
+            p.line[j].place = offsets[done + j]
             p.line[j].sample = p.start + offsets[done + j]
             p.line[j].onward = successor - offsets[done + j]
         run_panel(p, batch)
         done += p.lines
 
 
-cdef void add_weighted(Sum* total, real* values, const real* weights,
-                       Py_ssize_t count) noexcept nogil:
+cdef void add_weighted(const Panel* p, Sum* total, real* values, const Batch* batch) noexcept nogil:
     """Multiplies the values by their weights, in place, and adds them to a total."""
-    cdef Py_ssize_t i = 0
-    while i < count:
-        store(values + i, weigh(load(values + i), load(weights + i)))
+    cdef Py_ssize_t i = 0, count = p.count
+    while i < count and (may_skip(p.job) or count % LANES):
+        store(values + i, weigh(load(values + i), load(batch.weight + i)))
         i += LANES
     add_column(total, values, count)
 
@@ -170,15 +180,15 @@ cdef void run_batch(Panel* p, Batch* batch) noexcept nogil:
     else:
         add(&totals.weight, p.count)
     if job.formula.weighs_mean:
-        add_weighted(&totals.denominator, batch.share, batch.weight, p.count)
+        add_weighted(p, &totals.denominator, batch.share, batch)
     else:
         totals.denominator = totals.weight
     if job.stage >= COMPUTE:
-        add_weighted(&totals.loss, batch.loss, batch.weight, p.count)
+        add_weighted(p, &totals.loss, batch.loss, batch)
         if job.losses.data and not (is_shared(p) and p.team.rank):
             write_column(&job.losses, p.start, p.count, batch.loss)
     if job.stage == TALLY:
-        add_weighted(&totals.hits, batch.hit, batch.weight, p.count)
+        add_weighted(p, &totals.hits, batch.hit, batch)
         totals.count += count_nonzero(batch.weight, p.count)
 
 
@@ -187,7 +197,7 @@ cdef void run_rows(const Job* job, Py_ssize_t start, Py_ssize_t stop, char* scra
     cdef Panel p
     cdef Batch batch
     cdef Py_ssize_t size = BATCH // job.plan.batch * job.plan.batch
-    p.job, p.team, p.totals = job, team, totals
+    p.job, p.team, p.totals, p.keeps_exps = job, team, totals, False
     furnish(&p, scratch)
     while start < stop and not totals.culprit:
         p.start, p.count = start, min(size, stop - start)

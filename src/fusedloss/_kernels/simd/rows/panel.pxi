@@ -23,6 +23,7 @@ cdef struct Row:
     Vec label, label_weight
     Vec picked  # the prediction at the label
     Softmax model, teacher
+    Vec tile_top, tile_scale  # a tile's exponentials are of z − tile_top, and want this factor
     Vec loss
     Vec mass  # of a target distribution
     Vec share  # of the mean's denominator
@@ -37,12 +38,13 @@ cdef enum Buffer:
     EXPS, PREDICTIONS, TARGETS, TEACHER_EXPS, HESSIANS, BUFFERS
 
 cdef struct Line:
-    Py_ssize_t sample
+    Py_ssize_t sample, place  # in the job, and in the batch
     Py_ssize_t onward  # samples from here to the line that takes its place in the next panel
-    const real* z
-    const real* target
+    real* z
+    real* target
     real* grad
     real* hess
+    real peak  # the first step of a block that holds the maximum
 
 cdef struct Panel:
     const Job* job
@@ -55,7 +57,10 @@ cdef struct Panel:
     Sums* sums
     Sums* stack  # partial results of long rows
     real* buffer[<int>BUFFERS]
+    real* tile_tops  # of a long row
     Py_ssize_t first, width  # the tile's classes
+    bint keeps_exps  # between passes
+    bint has_tile_tops
     bint has_top  # `model.top` is the largest score, and `model.rest` at least 1 if that is tied
     bint picked
 
@@ -87,6 +92,16 @@ cdef inline int stack_depth(const Plan* plan) noexcept nogil:
 
 cdef inline bint needs(const Job* job, int buffer) noexcept nogil:
     return job.plan.buffers >> buffer & 1
+
+
+cdef inline bint has_long_lines(const Plan* plan) noexcept nogil:
+    return plan.chunks > 1 and not plan.across
+
+
+cdef inline bint lends_gradient(const Job* job) noexcept nogil:
+    """Whether exponentials can wait in the gradient's own memory."""
+    return (job.grad.data != NULL and job.grad.data != job.prediction.data
+            and not job.plan.across and has_plain_rows(&job.grad))
 
 
 cdef void plan_rows(Job* job) noexcept nogil:
@@ -121,7 +136,8 @@ cdef void plan_rows(Job* job) noexcept nogil:
         staged_target = staged_target and not has_plain_rows(&job.target)
         staged_grad = staged_grad and not has_plain_rows(&job.grad)
         staged_hess = staged_hess and not has_plain_rows(&job.hess)
-    plan.buffers = ((keeps_exps or staged_grad) << EXPS | staged_z << PREDICTIONS
+    plan.buffers = ((keeps_exps and not lends_gradient(job) or staged_grad) << EXPS
+                    | staged_z << PREDICTIONS
                     | staged_target << TARGETS | staged_hess << HESSIANS
                     | (keeps_exps and job.target_kind == SCORES) << TEACHER_EXPS)
 
@@ -130,6 +146,7 @@ cdef void plan_rows(Job* job) noexcept nogil:
     plan.scratch_bytes = groups * (sizeof(Row) + (1 + stack_depth(plan)) * sizeof(Sums))
     for buffer in range(BUFFERS):
         plan.scratch_bytes += needs(job, buffer) * plan.capacity * sizeof(real)
+    plan.scratch_bytes += has_long_lines(plan) * plan.chunks * sizeof(real)
     plan.shared_bytes = MAX_SPANS * groups * sizeof(Sums) if plan.chunks > 1 else 0
 
 
@@ -144,12 +161,13 @@ cdef void furnish(Panel* p, char* scratch) noexcept nogil:
     for buffer in range(BUFFERS):
         p.buffer[buffer] = free if needs(p.job, buffer) else NULL
         free += needs(p.job, buffer) * plan.capacity
+    p.tile_tops = free
     if not plan.across:
         memset(scratch, 0, <char*>p.stack - scratch)  # spare lanes must not hold slow numbers
 
 
-cdef inline real* line_of(const Panel* p, Buffer buffer, int j) noexcept nogil:
-    return p.buffer[<int>buffer] + j * (LANES if p.job.plan.across else p.job.plan.pitch)
+cdef inline real* line_of(const Panel* p, bint across, Buffer buffer, int j) noexcept nogil:
+    return p.buffer[<int>buffer] + j * (LANES if across else p.job.plan.pitch)
 
 
 cdef inline real* lane_of(bint across, const Vec* field, size_t stride, size_t j) noexcept nogil:
@@ -157,22 +175,6 @@ cdef inline real* lane_of(bint across, const Vec* field, size_t stride, size_t j
     if across:
         return <real*>(<char*>field + j * stride)
     return <real*>(<char*>field + j // <size_t>LANES * stride) + j % <size_t>LANES
-
-
-cdef inline Ahead ahead_of(const Panel* p, const Operand* x, bint later, int j) noexcept nogil:
-    """The part of x that line j covers now, or will cover in the next tile."""
-    cdef Py_ssize_t first = p.first, samples = 0
-    if later and first + p.width < p.job.classes:
-        first += p.width
-    elif later:
-        first, samples = 0, p.line[j].onward
-    cdef const char* line = locate(x, p.line[j].sample).address
-    return Ahead(line + samples * x.strides[0] + first * x.class_stride,
-                 x.class_stride * (1 if p.job.plan.across and is_strewn(x) else LANES))
-
-
-cdef inline real* own_line(const Panel* p, const Operand* x, int j) noexcept nogil:
-    return <real*>locate(x, p.line[j].sample).address + p.first
 
 
 cdef void stage_tile(const Panel* p, const Operand* x, Buffer buffer, bint inward) noexcept nogil:
@@ -187,47 +189,46 @@ cdef void stage_tile(const Panel* p, const Operand* x, Buffer buffer, bint inwar
         start, stop = p.line[j].sample, j + 1
         while stop < p.lines and p.line[stop].sample == p.line[stop - 1].sample + rows:
             stop += 1
-        grid.data = <char*>line_of(p, buffer, j)
+        grid.data = <char*>line_of(p, p.job.plan.across, buffer, j)
         exchange(x, Box(start, min((stop - j) * rows, p.start + p.count - start), p.first, p.width),
                  grid, sizeof(real), inward)
         j = stop
-
-
-cdef void open_tile(Panel* p, Py_ssize_t chunk, bint predictions, bint targets) noexcept nogil:
-    cdef const Job* job = p.job
-    cdef int j
-    p.first = chunk * job.plan.chunk
-    p.width = job.plan.chunk if chunk + 1 < job.plan.chunks else job.classes - p.first
-    if predictions and needs(job, PREDICTIONS):
-        stage_tile(p, &job.prediction, PREDICTIONS, True)
-    if targets and needs(job, TARGETS):
-        stage_tile(p, &job.target, TARGETS, True)
-    for j in range(p.lines):
-        p.line[j].z = p.line[j].target = (
-            line_of(p, PREDICTIONS, j) if needs(job, PREDICTIONS)
-            else own_line(p, &job.prediction, j))
-        if has_rows(job):
-            p.line[j].target = (
-                line_of(p, TARGETS, j) if needs(job, TARGETS) else own_line(p, &job.target, j))
 
 
 cdef inline bint is_staged(const Panel* p, const Operand* output) noexcept nogil:
     return output.data != NULL and (p.job.plan.across or not has_plain_rows(output))
 
 
-cdef inline real* output_line(const Panel* p, const Operand* x, Buffer buffer,
-                              int j) noexcept nogil:
-    if is_staged(p, x):
-        return line_of(p, buffer, j)
-    return own_line(p, x, j) if x.data else NULL
-
-
-cdef void open_outputs(Panel* p) noexcept nogil:
+cdef inline void aim_lines(Panel* p, const Operand* x, Buffer buffer, bint staged,
+                           real** first) noexcept nogil:
+    """Points one field of each Line, `first` in the first, at x's part of the tile."""
+    cdef real* staging = p.buffer[<int>buffer]
+    cdef Py_ssize_t pitch = LANES if p.job.plan.across else p.job.plan.pitch
+    cdef real** field
     cdef int j
     for j in range(p.lines):
-        # A staged gradient takes the place of the exponentials that it is made from.
-        p.line[j].grad = output_line(p, &p.job.grad, EXPS, j)
-        p.line[j].hess = output_line(p, &p.job.hess, HESSIANS, j)
+        field = <real**>(<char*>first + j * sizeof(Line))
+        if staged:
+            field[0] = staging + j * pitch
+        else:
+            field[0] = <real*>locate(x, p.line[j].sample).address + p.first
+
+
+cdef void open_tile(Panel* p, Py_ssize_t chunk, bint predictions, bint targets) noexcept nogil:
+    cdef const Job* job = p.job
+    p.first = chunk * job.plan.chunk
+    p.width = job.plan.chunk if chunk + 1 < job.plan.chunks else job.classes - p.first
+    if predictions and needs(job, PREDICTIONS):
+        stage_tile(p, &job.prediction, PREDICTIONS, True)
+    if targets and needs(job, TARGETS):
+        stage_tile(p, &job.target, TARGETS, True)
+    aim_lines(p, &job.prediction, PREDICTIONS, needs(job, PREDICTIONS), &p.line[0].z)
+    if has_rows(job):
+        aim_lines(p, &job.target, TARGETS, needs(job, TARGETS), &p.line[0].target)
+    if job.grad.data:  # a staged one takes the place of the exponentials that it is made from
+        aim_lines(p, &job.grad, EXPS, is_staged(p, &job.grad), &p.line[0].grad)
+    if job.hess.data:
+        aim_lines(p, &job.hess, HESSIANS, is_staged(p, &job.hess), &p.line[0].hess)
 
 
 cdef void close_outputs(const Panel* p) noexcept nogil:

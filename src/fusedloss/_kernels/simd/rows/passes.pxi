@@ -26,28 +26,34 @@ cdef inline void store_slope(real* destination, Vec slope, const Row* row,
         store(destination, slope * row.gain)
 
 
-cdef inline void write_lines(Panel* p, Slope slope, bint across) noexcept nogil:
+cdef inline void write_lines(Panel* p, Slope slope, int reads, bint across) noexcept nogil:
     cdef Formula formula = p.job.formula
     cdef Walk w = walk(p, across)
+    cdef FetchPlan fetches = plan_fetches(p, reads)
+    cdef Fetches ahead
     cdef Row row
     cdef Entry x
     cdef Slopes current, last
     cdef Py_ssize_t step, last_at = 0
+    cdef bint afresh = p.job.plan.chunks > 1  # such rows have left the cache since the last pass
     cdef real* grad
     cdef real* hess
     cdef int j
     x.row, x.formula = &row, &formula
     for j in range(p.lines):
         begin(p, &w, j, &row)
-        grad, hess = p.line[j].grad, p.line[j].hess
+        ahead = fetches_for(p, &fetches, j)
+        grad, hess = p.line[j].grad, p.line[j].hess if p.job.hess.data else NULL
         if w.ragged:  # read before the last whole vector overwrites part of it
             last_at = enter_ragged(&w, &x)
             last = slope(&x)
         x.index = indices_at(&w, 0)
         for step in range(w.steps):
+            if unlikely(afresh):
+                fetch(&ahead, reads)
             enter(&w, step, step * w.stride, &x)
             current = slope(&x)
-            if hess:
+            if unlikely(hess != NULL):
                 store_slope(hess + step * w.stride, current.hess, &row, across)
             store_slope(grad + step * w.stride, current.grad, &row, across)
             x.index = x.index + <real>(1 if across else LANES)
@@ -69,11 +75,10 @@ cdef inline void differentiate(Panel* p, Slope slope, int reads) noexcept nogil:
     if is_shared(p):
         p.team.barrier()  # in place, no thread may write what another has yet to read
     while advance(p, &chunks, reads):
-        open_outputs(p)
         if p.job.plan.across:
-            write_lines(p, slope, True)
+            write_lines(p, slope, FETCH_Z | FETCH_GRAD if reads & Z else FETCH_GRAD, True)
         else:
-            write_lines(p, slope, False)
+            write_lines(p, slope, 0, False)
         close_outputs(p)
 
 

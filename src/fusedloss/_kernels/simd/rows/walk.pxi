@@ -9,7 +9,7 @@ cdef struct Entry:
     Vec weight  # of the class
     const Row* row
     const Formula* formula
-    bint kept  # whether exp((z − top)/T) is kept between passes, at these addresses
+    bint kept, teacher_kept  # whether exponentials are kept between passes, at these addresses
     real* exp
     real* teacher_exp
 
@@ -18,16 +18,10 @@ cdef struct Slopes:
 
 cdef enum Rule:
     ADD, MAXIMUM
-    ADD_BUT_ONE  # for terms whose largest is 1: leaves it out, so the others keep their digits
+    PEAK  # a maximum, whose place in the line is noted
+    ADD_BUT_ONE  # after PEAK, where its term is 1: leaves that out, so the others keep their digits
+    ADD_CHECKED  # the first term is a probability, and one outside [0, 1] makes its sum infinite
     SOFTMAX  # merges two softmaxes
-
-cdef enum Reads:
-    Z = 1
-    T = 2
-    # A slow pass has time to keep memory busy with the next tile, or with this one's gradient.
-    FETCH_Z = 4
-    FETCH_T = 8
-    FETCH_GRAD = 16
 
 ctypedef void (*Term)(const Entry*, Sums*) noexcept nogil
 ctypedef void (*RowStep)(Row*, const Sums*, const Formula*) noexcept nogil
@@ -37,7 +31,7 @@ ctypedef Slopes (*Slope)(const Entry*) noexcept nogil
 cdef struct Walk:
     Py_ssize_t steps, stride, ragged  # `ragged` classes are left after the whole vectors
     Py_ssize_t first
-    bint across, one_hot, kept
+    bint across, one_hot, kept, teacher_kept, lent
     const real* class_weight
     const real* z  # of the current line
     const real* target
@@ -54,7 +48,9 @@ cdef inline Walk walk(const Panel* p, bint across) noexcept nogil:
     w.stride = job.plan.pitch if across else LANES
     w.ragged = 0 if across else <size_t>p.width % LANES
     w.one_hot = not has_rows(job)
-    w.kept = job.plan.chunks == 1 and needs(job, EXPS)
+    w.lent = not across and lends_gradient(job)
+    w.kept = p.keeps_exps and (job.plan.chunks == 1 or w.lent)
+    w.teacher_kept = needs(job, TEACHER_EXPS)
     w.class_weight = <const real*>job.class_weight
     return w
 
@@ -75,17 +71,24 @@ cdef inline void begin(const Panel* p, Walk* w, int j, Row* row) noexcept nogil:
     """Sets out on line j, with each lane of `row` describing the row that it is in."""
     cdef const Row* rows = p.rows
     cdef bint across = w.across
-    cdef Py_ssize_t offset = j * (LANES if across else p.job.plan.pitch)
     row.label, row.picked = spread(across, &rows.label, j), spread(across, &rows.picked, j)
     row.weight, row.gain = spread(across, &rows.weight, j), spread(across, &rows.gain, j)
     row.kept[0], row.kept[1] = spread(across, &rows.kept[0], j), spread(across, &rows.kept[1], j)
     row.kept[2], row.kept[3] = spread(across, &rows.kept[2], j), spread(across, &rows.kept[3], j)
     spread_softmax(across, &rows.model, j, &row.model)
     spread_softmax(across, &rows.teacher, j, &row.teacher)
-    w.z, w.target = p.line[j].z, p.line[j].target
+    w.z = p.line[j].z
+    w.target = w.z if w.one_hot else p.line[j].target
+    row.tile_top, row.tile_scale = row.model.top, 1
+    if not across:
+        row.tile_top = spread(across, &rows.tile_top, j)
+        row.tile_scale = spread(across, &rows.tile_scale, j)
     # The line stands in for a buffer that is not there, since C++ forbids an offset from NULL.
-    w.exps = p.buffer[<int>EXPS] + offset if w.kept else <real*>w.z
-    w.teacher_exps = p.buffer[<int>TEACHER_EXPS] + offset if needs(p.job, TEACHER_EXPS) else w.exps
+    w.exps = w.teacher_exps = <real*>w.z
+    if w.kept:
+        w.exps = p.line[j].grad if w.lent else line_of(p, across, EXPS, j)
+    if w.teacher_kept:
+        w.teacher_exps = line_of(p, across, TEACHER_EXPS, j)
 
 
 cdef inline Vec indices_at(const Walk* w, Py_ssize_t offset) noexcept nogil:
@@ -108,7 +111,8 @@ cdef inline void enter(const Walk* w, Py_ssize_t step, Py_ssize_t at, Entry* x) 
         x.weight = w.class_weight[w.first + step]
     else:
         x.weight = load(w.class_weight + w.first + at)
-    x.kept, x.exp, x.teacher_exp = w.kept, w.exps + at, w.teacher_exps + at
+    x.kept, x.exp = w.kept, w.exps + at
+    x.teacher_kept, x.teacher_exp = w.teacher_kept, w.teacher_exps + at
 
 
 cdef inline Py_ssize_t enter_ragged(const Walk* w, Entry* x) noexcept nogil:
