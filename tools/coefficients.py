@@ -45,6 +45,17 @@ def atanh_series(square: mp.mpf) -> mp.mpf:
     return (2 * mp.atanh(s) / s - 2) / square
 
 
+def exp_quotient(reach: float) -> list[mp.mpf]:
+    """a₀, a₁, a₂, b₀, b₁ in exp(r) = (A + r·B) / (A − r·B), for quadratics in r² with b₂ = 1.
+
+    A/B = r·coth(r/2) is matched at Chebyshev's nodes.
+    """
+    squares = [reach**2 * (1 + mp.cospi(mp.mpf(2 * i + 1) / 10)) / 2 for i in range(5)]
+    points = [(s, mp.sqrt(s) * mp.coth(mp.sqrt(s) / 2)) for s in squares]
+    basis = mp.matrix([[1, s, s * s, -ratio, -ratio * s] for s, ratio in points])
+    return list(mp.lu_solve(basis, mp.matrix([ratio * s * s for s, ratio in points])))
+
+
 if __name__ == "__main__":
     for real, exp_terms, atanh_terms in [(np.float32, 5, 4), (np.float64, 10, 9)]:
         for fit in [
@@ -54,3 +65,4 @@ if __name__ == "__main__":
         ]:
             print(real.__name__, fit[0].__name__, end=": ")
             print(*(real(float(c)) for c in minimax(*fit)), sep=", ")
+    print("float64 exp_quotient:", *(float(c) for c in exp_quotient(mp.mpf("0.3467"))))

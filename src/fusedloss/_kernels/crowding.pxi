@@ -11,15 +11,15 @@ cdef double LONGEST_PAUSE = 1.0
 cdef int setbacks = 0
 cdef bint resuming = False
 cdef double paused_until = 0
-cdef Py_ssize_t paused_values = 0
+cdef Py_ssize_t paused_work = 0
 
 
-cdef inline bint cores_are_crowded(Py_ssize_t values) noexcept:
-    return values <= paused_values and monotonic() < paused_until
+cdef inline bint cores_are_crowded(Py_ssize_t work) noexcept:
+    return work <= paused_work and monotonic() < paused_until
 
 
-cdef void note_time_lost(double seconds, Py_ssize_t values) noexcept:
-    global setbacks, resuming, paused_until, paused_values
+cdef void note_time_lost(double seconds, Py_ssize_t work) noexcept:
+    global setbacks, resuming, paused_until, paused_work
     if resuming:  # the first call after a pause has to wake the threads and find them cores
         resuming = False
         return
@@ -29,4 +29,4 @@ cdef void note_time_lost(double seconds, Py_ssize_t values) noexcept:
     setbacks = min(setbacks + 1, 6)
     if setbacks > 1:  # one could be chance
         paused_until = monotonic() + min(seconds * 6.0 ** (setbacks - 1), LONGEST_PAUSE)
-        paused_values, resuming = 4 * values, True
+        paused_work, resuming = 4 * work, True

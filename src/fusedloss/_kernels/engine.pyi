@@ -51,3 +51,12 @@ class Kernel:
     ) -> float: ...
 
 def install(for_single: object, for_double: object) -> None: ...
+def fused_loss(
+    kernel: Kernel,
+    X: NDArray[Any],
+    coef: NDArray[np.float64],
+    intercept: NDArray[np.float64],
+    target: NDArray[Any],
+    weights: NDArray[Any] | None,
+    with_grad: bool,
+) -> tuple[float, NDArray[np.float64] | None]: ...

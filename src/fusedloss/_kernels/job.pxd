@@ -3,6 +3,7 @@
 cdef enum:
     MAX_AXES = 64
     MAX_OPTIONS = 3
+    CACHE_LINE = 64
     # Bytes between threads' scratch. With less, one's prefetcher steals the other's cache lines.
     GAP = 65536
 
@@ -105,12 +106,34 @@ cdef struct Model:
 
 cdef struct Kernels:
     void (*plan)(Job*) noexcept nogil
-    # Adds samples [start, stop) to the totals, given scratch aligned to 64 bytes. The team may be
-    # NULL. It returns at the first bad value.
+    # Adds samples [start, stop) to the totals, given scratch aligned to a cache line. The team
+    # may be NULL. It returns at the first bad value.
     Runner run
     # The same for a model's scores, in a job of the thread's own. It adds to the gradient too.
     void (*run_model)(const Model*, Job*, Py_ssize_t, Py_ssize_t, char*, double*,
                       Totals*) noexcept nogil
+
+
+cdef inline Py_ssize_t parts(Py_ssize_t count, Py_ssize_t unit) noexcept nogil:
+    """How many units it takes to hold the count."""
+    return (count + unit - 1) // unit
+
+
+cdef inline Py_ssize_t round_up(Py_ssize_t count, Py_ssize_t unit) noexcept nogil:
+    return parts(count, unit) * unit
+
+
+cdef inline char* aligned(void* memory) noexcept nogil:
+    return <char*>memory + (-<size_t>memory) % CACHE_LINE
+
+
+cdef inline Format float_format(size_t itemsize) noexcept nogil:
+    return FLOAT32 if itemsize == 4 else FLOAT64
+
+
+cdef inline bint has_rows(const Job* job) noexcept nogil:
+    """Whether the target has a value for each class."""
+    return job.target_kind == DISTRIBUTIONS or job.target_kind == SCORES
 
 
 cdef inline bint may_skip(const Job* job) noexcept nogil:

@@ -12,7 +12,7 @@ cdef inline cnp.ndarray array_of(values, str name):
     cdef int number
     if type(values) is ndarray:
         number = cnp.PyArray_TYPE(values)
-        if number <= cnp.NPY_DOUBLE or number == cnp.NPY_FLOAT16:
+        if 0 <= number <= cnp.NPY_DOUBLE or number == cnp.NPY_FLOAT16:
             return values
     return as_array(values, name)
 
@@ -46,11 +46,14 @@ cdef void find_axes(Axes* axes, cnp.ndarray prediction, int class_axis) noexcept
             axes.count += 1
 
 
-cdef void follow_indices(Axes* axes) noexcept:
-    """Walks the samples in C order."""
+cdef bint follow_indices(Axes* axes) noexcept:
+    """Walks the samples in C order. Says if that is a change."""
+    cdef bint changed = False
     cdef int axis
     for axis in range(axes.count):
+        changed |= axes.order[axis] != axes.count - 1 - axis
         axes.order[axis] = axes.count - 1 - axis
+    return changed
 
 
 cdef inline Py_ssize_t stride_along(cnp.ndarray array, int axis, int class_axis) noexcept:
@@ -59,21 +62,18 @@ cdef inline Py_ssize_t stride_along(cnp.ndarray array, int axis, int class_axis)
     return array.strides[axis] if axis < array.ndim and array.shape[axis] != 1 else 0
 
 
-cdef bint follow_memory(Axes* axes, cnp.ndarray prediction) noexcept:
-    """Walks the samples as the prediction lies in memory. Says if that is not C order."""
-    cdef bint changed = False
+cdef void follow_memory(Axes* axes, cnp.ndarray prediction) noexcept:
+    """Walks the samples as the prediction lies in memory."""
     cdef size_t distance[MAX_AXES]
     cdef int i, j
-    follow_indices(axes)
     for i in range(axes.count):  # a stride of 0 wraps around, and goes outermost
+        axes.order[i] = axes.count - 1 - i
         distance[i] = <size_t>llabs(stride_along(prediction, i, axes.class_axis)) - 1
     for i in range(1, axes.count):
         j = i
         while j and distance[axes.order[j]] < distance[axes.order[j - 1]]:
             axes.order[j], axes.order[j - 1] = axes.order[j - 1], axes.order[j]
-            changed = True
             j -= 1
-    return changed
 
 
 cdef void bind(Operand* x, cnp.ndarray array, const Axes* axes, bint has_classes) noexcept:

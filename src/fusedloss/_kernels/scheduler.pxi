@@ -6,9 +6,9 @@
 cdef enum:
     TASK_VALUES = 8192  # at least
     MAX_TASKS = 512
-    THREAD_VALUES = 32768  # less work than this does not pay for a thread
+    THREAD_BYTES = 131072  # less work than this does not pay for a thread
+    ROW_COST = 6  # a row's own work, in values
     SCRATCH_LIMIT = 25165824  # 24 MiB for all threads together
-    ALIGNMENT = 64
 
 cdef struct Schedule:
     const Job* job
@@ -18,10 +18,6 @@ cdef struct Schedule:
     Py_ssize_t scratch_step
     char* shared
     Totals* totals  # for each task
-
-
-cdef inline Py_ssize_t parts(Py_ssize_t whole, Py_ssize_t part) noexcept nogil:
-    return (whole + part - 1) // part
 
 
 cdef inline void run_range(const Schedule* s, Py_ssize_t task, int thread, const Team* team,
@@ -72,47 +68,53 @@ cdef double run_tasks(Schedule* s, int threads) noexcept nogil:
     return 0
 
 
-cdef Totals execute(Job* job, const Kernels* kernels, int threads) except *:
+cdef Py_ssize_t work_in(const Job* job, bint single) noexcept:
+    """As the bytes that an elementwise loss would get through in the same time."""
+    cdef Py_ssize_t values = job.classes + ROW_COST * job.formula.over_classes
+    if job.stage == WEIGH and not (job.formula.weighs_mean and job.target_kind == DISTRIBUTIONS):
+        values = 1
+    return job.samples * values * (4 if single else 8)
+
+
+cdef Totals execute(Job* job, bint single, int threads) except *:
     """Uses at most `threads` threads, or as many as the process allows if that is 0."""
     cdef Totals totals
     clear(&totals)
     if job.samples == 0:
         return totals
-    kernels.plan(job)
+    tables[single].plan(job)
 
     cdef Schedule s
     cdef double lost
-    cdef Py_ssize_t values = job.samples * job.classes, task
-    if job.stage == WEIGH and not (job.formula.weighs_mean and job.target_kind == DISTRIBUTIONS):
-        values = job.samples
-    s.job, s.run, s.tasks, s.task_size = job, kernels.run, 1, job.samples
+    cdef Py_ssize_t work = work_in(job, single), task
+    s.job, s.run, s.tasks, s.task_size = job, tables[single].run, 1, job.samples
     if job.samples * job.classes > TASK_VALUES:
         s.task_size = max(parts(TASK_VALUES, job.classes), parts(job.samples, MAX_TASKS))
-        s.task_size = parts(s.task_size, job.plan.batch) * job.plan.batch
+        s.task_size = round_up(s.task_size, job.plan.batch)
         s.tasks = parts(job.samples, s.task_size)
-    s.scratch_step = parts(job.plan.scratch_bytes, ALIGNMENT) * ALIGNMENT + GAP
-    if values < 2 * THREAD_VALUES or cores_are_crowded(values):
+    s.scratch_step = round_up(job.plan.scratch_bytes, CACHE_LINE) + GAP
+    if work < 2 * THREAD_BYTES or cores_are_crowded(work):
         threads = 1
     else:
-        threads = min(threads or thread_limit(), values // THREAD_VALUES,
+        threads = min(threads or thread_limit(), work // THREAD_BYTES,
                       SCRATCH_LIMIT // s.scratch_step)
 
     cdef Py_ssize_t scratch_bytes = threads * s.scratch_step - GAP
     cdef Py_ssize_t shared_bytes = job.plan.shared_bytes if threads > 1 else 0
     cdef void* memory = PyMem_RawMalloc(
-        ALIGNMENT + scratch_bytes + shared_bytes + s.tasks * sizeof(Totals))
+        CACHE_LINE + scratch_bytes + shared_bytes + s.tasks * sizeof(Totals))
     if not memory:
         raise MemoryError("no memory for the kernels' scratch space")
-    s.scratch = <char*>memory + (-<size_t>memory) % ALIGNMENT
+    s.scratch = aligned(memory)
     s.shared = s.scratch + scratch_bytes
     s.totals = <Totals*>(s.shared + shared_bytes)
-    if values <= TASK_VALUES:
+    if work <= THREAD_BYTES // 2:  # too short to be worth releasing the GIL
         run_tasks(&s, 1)
     else:
         with nogil:
             lost = run_tasks(&s, threads)
         if threads > 1:
-            note_time_lost(lost, values)
+            note_time_lost(lost, work)
     for task in range(s.tasks):
         merge(&totals, s.totals + task)
     PyMem_RawFree(memory)

@@ -2,6 +2,8 @@
 
 from cython.parallel cimport parallel, prange, threadid
 
+from .job cimport parts
+
 cdef extern from * nogil:
     """
     #ifdef _OPENMP
@@ -78,7 +80,7 @@ cdef double parallel_for(Task run, void* context, Py_ssize_t tasks, int threads,
 
     Returns the seconds that this took beyond what the calling thread alone would have needed.
     """
-    cdef Py_ssize_t shares = (tasks + grain - 1) // grain, share
+    cdef Py_ssize_t shares = parts(tasks, grain), share
     cdef Effort own = Effort(0, 0)
     cdef double start = omp_get_wtime()
     for share in prange(shares, num_threads=threads, schedule="dynamic"):

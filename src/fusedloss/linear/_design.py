@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from .._arrays import Array, as_array, working_type, wrong_type
 from .._kernels import Kernel
-from .._kernels.linear import fused_loss
+from .._kernels.engine import fused_loss
 from ._inputs import Vector, is_plain, not_finite, require_finite, row_blocks
 
 _FUSED_OUTPUTS = 64  # with more, BLAS's products are faster

@@ -10,7 +10,6 @@ cdef extern from *:
 
 cdef enum:
     FLUSH = 16  # plain additions in a lane before a sum is flushed to a compensated one
-    CACHE_LINE = 64
 
 # A target, which may be wider than the working type. One pointer is NULL.
 cdef struct Targets:
@@ -23,10 +22,6 @@ cdef struct Ahead:
     Py_ssize_t step
 
 
-cdef inline Py_ssize_t round_up(Py_ssize_t count, Py_ssize_t unit) noexcept nogil:
-    return (count + unit - 1) // unit * unit
-
-
 cdef inline Ahead next_batch(const Operand* x, Py_ssize_t start, Py_ssize_t count) noexcept nogil:
     if not x.data:
         return Ahead(<const char*>x, 0)
@@ -34,8 +29,8 @@ cdef inline Ahead next_batch(const Operand* x, Py_ssize_t start, Py_ssize_t coun
 
 
 cdef inline void fetch_ahead(Ahead* ahead) noexcept nogil:
-    cdef size_t line
-    for line in range((sizeof(Vec) + CACHE_LINE - 1) // CACHE_LINE):
+    cdef Py_ssize_t line
+    for line in range(parts(sizeof(Vec), CACHE_LINE)):
         prefetch(ahead.address + line * CACHE_LINE)
     ahead.address += ahead.step
 
@@ -172,7 +167,7 @@ cdef inline real add_column(Sum* total, const real* values, Py_ssize_t count) no
 cdef double count_nonzero(const real* values, Py_ssize_t count) noexcept nogil:
     cdef Py_ssize_t i
     cdef Vec counts = 0
-    for i in range(round_up(count, LANES) // LANES):
+    for i in range(parts(count, LANES)):
         counts = counts + only(load(values + i * LANES) != 0, 1)
     return sum_of_lanes(counts)
 
@@ -204,7 +199,7 @@ cdef const real* read_weights(const Job* job, Py_ssize_t start, Py_ssize_t count
         add(total, count)
         if count % LANES == 0:
             return NULL
-        for i in range(round_up(count, LANES) // LANES):
+        for i in range(parts(count, LANES)):
             store(buffer + i * LANES, only(lane_numbers() < <real>(count - i * LANES), 1))
         return buffer
     if SINGLE and x.format >= FLOAT64:

@@ -78,12 +78,16 @@ cdef inline Vec exp_series(Vec r) noexcept nogil:
 
 
 cdef inline Vec reduced_exp(Vec r) noexcept nogil:
-    """exp(r), for |r| ≤ SERIES_RANGE. The polynomial is within 1 eps."""
-    cdef Vec square, even, odd
+    """exp(r), for |r| ≤ SERIES_RANGE. Each approximation is within 1 eps."""
+    cdef Vec square = r * r, even, odd
     if SINGLE:
         odd = muladd(muladd(muladd(0.008290266, r, 0.041898105), r, 0.16667637), r, 0.49999148)
         return muladd(muladd(odd, r, 0.9999997), r, 1)
-    square = r * r
+    if QUICK_DIVISION:  # a quotient halves the multiplications
+        even = muladd(30.013658155556993, square, 3362.459425824745)
+        even = muladd(even, square, 30262.955280070662)
+        odd = muladd(square + 420.27324290945876, square, 15131.477640035331)
+        return muladd(r, odd, even) / muladd(-r, odd, even)
     even = muladd(2.7639248350963092e-06, square, 0.0001984117294222906)
     odd = muladd(2.749196813372723e-07, square, 2.4801900667917863e-05)
     even = muladd(even, square, 0.008333333383054881)
@@ -93,15 +97,6 @@ cdef inline Vec reduced_exp(Vec r) noexcept nogil:
     even = muladd(even, square, 1.0000000000000056)
     odd = muladd(odd, square, 0.49999999999997974)
     return muladd(muladd(odd, r, even), r, 1)
-
-
-cdef inline Vec reduced_exp_quotient(Vec r) noexcept nogil:
-    """The same, within 0.02 eps of float64. It takes fewer multiplications, and one division."""
-    cdef Vec square = r * r
-    cdef Vec even = muladd(muladd(30.013658155556993, square, 3362.459425824745), square,
-                           30262.955280070662)
-    cdef Vec odd = muladd(square + 420.27324290945876, square, 15131.477640035331)
-    return muladd(r, odd, even) / muladd(-r, odd, even)
 
 
 cdef inline Vec less_doublings(Vec x, Vec n, bint precise) noexcept nogil:
@@ -140,8 +135,6 @@ cdef inline Vec decay(Vec x) noexcept nogil:
 cdef inline Vec decay_of_difference(Vec x) noexcept nogil:
     """The same, for an x whose own rounding already costs |x|/2 eps."""
     cdef Reduced e = reduce(x, False)
-    if QUICK_DIVISION and not SINGLE:
-        return e.scale * reduced_exp_quotient(e.r)
     return e.scale * reduced_exp(e.r)
 
 

@@ -17,7 +17,7 @@ cdef void take_scores(const Model* m, Block* b, Rows scores, Py_ssize_t count) n
     cdef Rows coef = Rows(<real*>m.coef, m.coef_pitch)
     cdef Py_ssize_t i, k
     for k in range(m.outputs):
-        for i in range(round_up(count, LANES) // LANES):
+        for i in range(parts(count, LANES)):
             store(scores.first + k * scores.pitch + i * LANES, <Vec><real>m.intercept[k])
     (dots if m.by_rows else combine)(b, m.outputs, coef, scores)
 

@@ -65,10 +65,6 @@ cdef inline Place locate(const Operand* x, Py_ssize_t sample) noexcept nogil:
     return place
 
 
-cdef inline Format float_format(size_t itemsize) noexcept nogil:
-    return FLOAT32 if itemsize == 4 else FLOAT64
-
-
 cdef inline bint holds(const Operand* x, size_t itemsize) noexcept nogil:
     """Whether its values can be read as they are, as floats of this size."""
     return x.plain and x.format == float_format(itemsize)
@@ -160,7 +156,8 @@ cdef void copy_rows(const Grid* read, const Grid* written, Py_ssize_t rows, Py_s
     cdef Grid source = Grid(read.data, read.outer, read.inner)
     cdef Grid destination = Grid(written.data, written.outer, written.inner)
     cdef Py_ssize_t i, j
-    cdef Py_ssize_t size = columns * itemsize if source.inner == destination.inner == itemsize else 0
+    cdef bint contiguous = source.inner == destination.inner == itemsize
+    cdef Py_ssize_t size = columns * itemsize if contiguous else 0
     if size > 1024:
         for i in range(rows):
             memcpy(moved(destination, i, 0).data, moved(source, i, 0).data, size)

@@ -34,7 +34,8 @@ cdef extern from "vec.hpp" nogil:
     Vec load(const real*)
     Wide load_wide(const double*)
     void store(real*, Vec)
-    bint unlikely(bint)  # Cython's own macro
+    bint likely(bint)  # Cython's own macros
+    bint unlikely(bint)
     void prefetch "__builtin_prefetch"(const void*)
     Wide widen(Vec)
     Vec narrow(Wide)

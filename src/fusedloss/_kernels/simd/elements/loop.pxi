@@ -8,7 +8,9 @@ cdef extern from * nogil:
     void apart "APART"(int)  # compiles a call into a function of its own
 
 cdef enum:
-    LONG_PIECE = 4  # pieces, at least
+    LONG_INPUT = 16777216  # bytes; shorter input tends to come from a cache
+    LONG_PIECE = 1048576  # bytes
+    SHORT_LEAD = 1024  # bytes to fetch ahead where memory is the limit
 
 cdef struct Sample:
     Vec z  # the prediction
@@ -113,9 +115,11 @@ cdef inline bint sweep(ElementFormula formula, bint cheap, bint derivatives, bin
         part = 0
         stop = p.count if SINGLE else min(done + FLUSH * LANES, p.count)
         while done < stop:
-            if not (cheap and p.is_long):
-                fetch_ahead(&p.next_z)
-                fetch_ahead_wide(&p.next_y)
+            if cheap and p.is_long:
+                p.next_z.address = <const char*>(p.z + i) + SHORT_LEAD
+                p.next_y.address = <const char*>(p.y.narrow + i) + SHORT_LEAD
+            fetch_ahead(&p.next_z)
+            fetch_ahead_wide(&p.next_y)
             t = formula(sample_at(&p, i, not cheap), p.option)
             weight = weight_or_one(p.weights, i)
             if any_lane((t.bad_prediction | t.bad_target) & (weight != 0)):
@@ -226,8 +230,12 @@ cdef void run_piece(const Job* job, Py_ssize_t start, Py_ssize_t count, ElementS
             sweep(binary_hit, True, False, True, p, &totals.hits)
 
 
+cdef inline bint is_long(const Job* job) noexcept nogil:
+    return job.samples * sizeof(real) >= LONG_INPUT and is_bound_by_memory(&job.formula)
+
+
 cdef void plan_elements(Job* job) noexcept nogil:
-    job.plan.batch = PIECE
+    job.plan.batch = LONG_PIECE // sizeof(real) if is_long(job) else PIECE
     job.plan.chunks = 1
     job.plan.scratch_bytes = sizeof(ElementScratch)
     job.plan.shared_bytes = 0
@@ -246,8 +254,7 @@ cdef bint needs_no_scratch(const Job* job, Py_ssize_t start, Py_ssize_t count) n
 cdef void run_elements(const Job* job, Py_ssize_t start, Py_ssize_t stop, char* scratch,
                        Totals* totals) noexcept nogil:
     cdef Py_ssize_t count = (stop - start) // PIECE * PIECE
-    if (count >= LONG_PIECE * PIECE and is_bound_by_memory(&job.formula)
-            and needs_no_scratch(job, start, count)):
+    if count and is_long(job) and needs_no_scratch(job, start, count):
         run_piece(job, start, count, <ElementScratch*>scratch, totals)
         start += count
     while start < stop and not totals.culprit:

@@ -130,9 +130,10 @@ cdef inline Terms on_probability(Sample s, Terms t) noexcept nogil:
 
 cdef inline Terms binary_log_loss(Sample s, const double* option) noexcept nogil:
     cdef double eps = option[0]
-    cdef Mask happened = s.y > 0, both = happened & (s.complement > 0)
-    cdef Terms t = outcome_loss(s.z, happened, s.prelude, where(happened, s.y, 1), eps), other
-    if any_lane(both):  # hard labels need one logarithm, soft ones two
+    cdef Mask happened = s.y > 0, both = vmin(s.complement, s.y) > 0
+    cdef Terms t = outcome_loss(s.z, happened, s.prelude, 1, eps), other
+    if unlikely(any_lane(both)):  # hard labels need one logarithm, soft ones two
+        t = outcome_loss(s.z, happened, s.prelude, where(both, s.y, 1), eps)
         other = outcome_loss(s.z, 0, log_chance(s.z, 0), s.complement, eps)
         t = terms(t.value + only(both, other.value), t.grad + only(both, other.grad),
                   t.hess + only(both, other.hess))

@@ -31,7 +31,7 @@ cdef inline void general_term(const Entry* x, Sums* out) noexcept nogil:
 
 
 cdef inline void target_term(const Entry* x, Sums* out) noexcept nogil:
-    out.of[0] = weighted_gap(x, x.t)
+    out.of[0], out.of[1] = x.t, weighted_gap(x, x.t)
 
 
 cdef inline void uniform_term(const Entry* x, Sums* out) noexcept nogil:
@@ -49,7 +49,7 @@ cdef inline void general_cross_entropy(Row* row, const Sums* sums, const Formula
 
 
 cdef inline void target_cross_entropy(Row* row, const Sums* sums, const Formula* f) noexcept nogil:
-    conclude_soft(row, sums.of[0], row.mass, f)
+    conclude_soft(row, sums.of[1], sums.of[0], f)
 
 
 cdef inline void smooth_cross_entropy(Row* row, const Sums* sums, const Formula* f) noexcept nogil:
@@ -64,6 +64,12 @@ cdef inline Slopes soft_cross_entropy_slope(const Entry* x) noexcept nogil:
                   e * rest * (total * x.row.model.inverse * x.formula.sharpness))
 
 
+cdef bint checks_its_target(const Job* job) noexcept nogil:
+    """Plain cross-entropy does, in the pass that sums its terms."""
+    return (is_named(&job.formula, "softmax_cross_entropy") and job.stage >= COMPUTE
+            and not job.class_weight and job.formula.option[0] == 0)
+
+
 cdef void softmax_cross_entropy(Panel* p) noexcept nogil:
     cdef bint labels = p.job.target_kind == LABELS, smoothing = p.job.formula.option[0] != 0
     normalise(p, p.job.grad.data != NULL)
@@ -73,16 +79,18 @@ cdef void softmax_cross_entropy(Panel* p) noexcept nogil:
         differentiate(p, label_cross_entropy_slope, Z)
         return
     if p.job.class_weight or smoothing and not labels:
-        fold(p, general_term, 2, ADD, Z | T | FETCH_GRAD)
+        fold(p, general_term, 2, ADD, Z | T | OR_LABEL | FETCH_GRAD)
         each_row(p, general_cross_entropy)
     elif labels:
         fold(p, uniform_term, 1, ADD, Z)
         pick(p)
         each_row(p, smooth_cross_entropy)
     else:
-        fold(p, target_term, 1, ADD, Z | T | FETCH_GRAD)
+        fold(p, target_term, 2, ADD_CHECKED, Z | T | FETCH_GRAD)
+        if not target_sums_to_one(p):
+            return
         each_row(p, target_cross_entropy)
-    differentiate(p, soft_cross_entropy_slope, Z | T)
+    differentiate(p, soft_cross_entropy_slope, Z | T | OR_LABEL)
 
 
 # ---- Focal loss ----
@@ -183,7 +191,7 @@ cdef inline void teacher_term(const Entry* x, Sums* out) noexcept nogil:
     cdef const Softmax* model = &x.row.model
     cdef const Softmax* teacher = &x.row.teacher
     cdef Vec t = teacher_exp(x)
-    cdef Vec p = model_exp(x) * ((1 + teacher.rest) * model.inverse)
+    cdef Vec p = model_exp(x, (1 + teacher.rest) * model.inverse)
     cdef Vec half = vmin(muladd(gap_to(x.t, teacher.top) - gap_to(x.z, model.top),
                                 0.5 * x.formula.sharpness,
                                 0.5 * (teacher.log_sum - model.log_sum)), 1e30)  # d/2

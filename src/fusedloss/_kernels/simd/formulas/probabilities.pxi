@@ -67,7 +67,7 @@ cdef inline Slopes brier_slope(const Entry* x) noexcept nogil:
 
 cdef void brier(Panel* p) noexcept nogil:
     if sum_as_loss(p, brier_term):
-        differentiate(p, brier_slope, Z | T)
+        differentiate(p, brier_slope, Z | T | OR_LABEL)
 
 
 # ---- Entropy and divergence ----

@@ -19,7 +19,7 @@ cdef inline Terms pinball(Sample s, const double* option) noexcept nogil:
     cdef double quantile = option[0]
     cdef Vec slope = where_negative(s.residual, 0 - quantile, 1 - quantile)
     cdef Vec value = slope * s.residual
-    if equals(quantile * (1 - quantile), 0):  # one side costs nothing, however far out
+    if quantile == 0 or quantile == 1:  # one side costs nothing, however far out
         value = nan_where(is_nan(s.residual), product(slope, s.residual))
     return terms(value, only(s.residual != 0, slope), 0)
 

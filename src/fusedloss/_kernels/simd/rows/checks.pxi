@@ -31,9 +31,13 @@ cdef bint sums_to_one(Panel* p, const Operand* x, Culprit culprit, bint may_be_n
     return True
 
 
+cdef inline bint target_sums_to_one(Panel* p) noexcept nogil:
+    return sums_to_one(p, &p.job.target, TARGET, p.job.formula.symmetric)
+
+
 cdef inline bint fold_probabilities(Panel* p, Term term, int count) noexcept nogil:
     """Sums one or two terms, the first being the prediction, and says if that is a distribution."""
-    fold(p, term, count, ADD_CHECKED, Z | T | FETCH_Z | FETCH_T | FETCH_GRAD)
+    fold(p, term, count, ADD_CHECKED, Z | T | OR_LABEL | FETCH_Z | FETCH_T | FETCH_GRAD)
     return sums_to_one(p, &p.job.prediction, PREDICTION, True)
 
 
@@ -48,12 +52,10 @@ cdef inline bint reads_distributions(const Job* job) noexcept nogil:
 cdef bint inspect(Panel* p) noexcept nogil:
     cdef const Job* job = p.job
     cdef int g
-    if reads_distributions(job):
+    if reads_distributions(job) and not checks_its_target(job):
         fold(p, target_mass, 1, ADD_CHECKED, T)
-        if not sums_to_one(p, &job.target, TARGET, job.formula.symmetric):
+        if not target_sums_to_one(p):
             return False
-        for g in range(p.groups):
-            p.rows[g].mass = p.sums[g].of[0]
         if job.formula.weighs_mean:
             fold(p, weighted_target, 1, ADD, T)
             for g in range(p.groups):

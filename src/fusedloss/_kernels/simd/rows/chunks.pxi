@@ -19,7 +19,7 @@ cdef inline Chunks own_chunks(const Panel* p) noexcept nogil:
         return Chunks(0, chunks, chunks, 0, 0)
     while span * MAX_SPANS < chunks:
         span *= 2
-    spans = (chunks + span - 1) // span
+    spans = parts(chunks, span)
     return Chunks(spans * p.team.rank // p.team.size * span,
                   min(spans * (p.team.rank + 1) // p.team.size * span, chunks), span, 0, 0)
 
@@ -98,7 +98,7 @@ cdef inline void conclude(Panel* p, Chunks* chunks, int count, Rule rule) noexce
     cdef Py_ssize_t span
     if is_shared(p):
         p.team.barrier()
-        for span in range((p.job.plan.chunks + chunks.span - 1) // chunks.span):
+        for span in range(parts(p.job.plan.chunks, chunks.span)):
             push(p, chunks, span_sums(p, span), count, rule)
         collapse(p, chunks, p.sums, count, rule)
         p.team.barrier()

@@ -1,12 +1,13 @@
-# A slow pass has time to keep memory busy. It fetches the next tile of the prediction, and either
-# the target's next tile or the gradient's present one.
+# What a pass reads, and what it fetches for later. A slow pass has time to keep memory busy with
+# the prediction's next tile, and with the target's or else the gradient's.
 
 cdef enum Reads:
     Z = 1
-    T = 2
-    FETCH_Z = 4
-    FETCH_T = 8
-    FETCH_GRAD = 16
+    T = 2  # a target with a value for each class
+    OR_LABEL = 4  # or one that may be a label
+    FETCH_Z = 8
+    FETCH_T = 16
+    FETCH_GRAD = 32
 
 cdef struct Fetches:
     Ahead z, other
@@ -15,7 +16,7 @@ cdef struct Fetches:
 cdef struct FetchPlan:
     Fetches first
     Py_ssize_t z_stride, other_stride
-    bint last_tile, to_target
+    bint last_tile, other_is_later
 
 
 cdef inline Ahead ahead_of(const Panel* p, const Operand* x, Py_ssize_t first) noexcept nogil:
@@ -29,15 +30,16 @@ cdef inline FetchPlan plan_fetches(const Panel* p, int reads) noexcept nogil:
     plan.first.z = plan.first.other = Ahead(<const char*>p, 0)
     plan.z_stride, plan.other_stride = job.prediction.strides[0], 0
     plan.last_tile = p.first + p.width == job.classes
-    plan.to_target = reads & FETCH_T and has_rows(job)
     cdef Py_ssize_t following = 0 if plan.last_tile else p.first + p.width
     if reads & FETCH_Z:
         plan.first.z = ahead_of(p, &job.prediction, following)
-    if plan.to_target:
+    plan.other_is_later = True
+    if reads & FETCH_T and has_rows(job):
         plan.first.other = ahead_of(p, &job.target, following)
         plan.other_stride = job.target.strides[0]
     elif reads & FETCH_GRAD and job.grad.data != NULL:
-        plan.first.other = ahead_of(p, &job.grad, p.first)
+        plan.other_is_later = p.keeps_exps and lends_gradient(job)  # this tile is written at once
+        plan.first.other = ahead_of(p, &job.grad, following if plan.other_is_later else p.first)
         plan.other_stride = job.grad.strides[0]
     return plan
 
@@ -47,7 +49,7 @@ cdef inline Fetches fetches_for(const Panel* p, const FetchPlan* plan, int j) no
     cdef Py_ssize_t here = p.line[j].sample - p.line[0].sample
     cdef Py_ssize_t onward = here + (p.line[j].onward if plan.last_tile else 0)
     ahead.z.address += onward * plan.z_stride
-    ahead.other.address += (onward if plan.to_target else here) * plan.other_stride
+    ahead.other.address += (onward if plan.other_is_later else here) * plan.other_stride
     return ahead
 
 

@@ -52,7 +52,7 @@ cdef inline void fold_steps(const Walk* w, Py_ssize_t step, Py_ssize_t stop, Ent
     cdef Sums terms
     while step < stop:
         fetch(ahead, reads)
-        enter(w, step, at, x)
+        enter(w, step, at, x, True)
         term(x, &terms)
         accumulate(part, &terms, count, rule)
         x.index = x.index + <real>(1 if w.across else LANES)
@@ -65,7 +65,7 @@ cdef inline void fold_ragged(const Walk* w, Entry* x, Term term, Sums* part, int
     cdef Mask overlap = lane_numbers() < <real>(LANES - w.ragged)
     cdef Sums terms
     cdef int n
-    enter_ragged(w, x)
+    enter_at(w, last_vector(w), x)
     term(x, &terms)
     for n in range(count):
         terms.of[n] = where(overlap, neutral(rule), terms.of[n])
@@ -117,7 +117,7 @@ cdef inline void find_sums(const Walk* w, Entry* x, Term term, Sums* part, int c
 cdef inline void fold_lines(Panel* p, Term term, int count, Rule rule, int reads,
                             bint across) noexcept nogil:
     cdef Formula formula = p.job.formula
-    cdef Walk w = walk(p, across)
+    cdef Walk w = walk(p, reads, across)
     cdef FetchPlan fetches = plan_fetches(p, reads)
     cdef Fetches ahead
     cdef Sums part

@@ -25,7 +25,6 @@ cdef struct Row:
     Softmax model, teacher
     Vec tile_top, tile_scale  # a tile's exponentials are of z − tile_top, and want this factor
     Vec loss
-    Vec mass  # of a target distribution
     Vec share  # of the mean's denominator
     Vec weight  # 0 for a row that does not count
     Vec gain  # a factor of both derivatives
@@ -65,11 +64,6 @@ cdef struct Panel:
     bint picked
 
 
-cdef inline bint has_rows(const Job* job) noexcept nogil:
-    """Whether the target has a value for each class."""
-    return job.target_kind == DISTRIBUTIONS or job.target_kind == SCORES
-
-
 cdef inline bint is_strewn(const Operand* x) noexcept nogil:
     return 0 < llabs(x.strides[0]) < llabs(x.class_stride)
 
@@ -83,7 +77,7 @@ cdef inline int rows_in_line(const Plan* plan) noexcept nogil:
 
 
 cdef inline int groups_of(const Plan* plan, int lines) noexcept nogil:
-    return lines if plan.across else (lines + LANES - 1) // LANES
+    return lines if plan.across else parts(lines, LANES)
 
 
 cdef inline int stack_depth(const Plan* plan) noexcept nogil:
@@ -114,7 +108,7 @@ cdef void plan_rows(Job* job) noexcept nogil:
     if strewn:
         # Memory delivers short runs slowly, the more so when there are too many to prefetch.
         lines = max(lines, <int>((256 if classes <= 1024 else 1024) // sizeof(Vec)))
-    lines = min(lines, (job.samples + LANES - 1) // LANES if plan.across else job.samples)
+    lines = min(lines, parts(job.samples, LANES) if plan.across else job.samples)
     plan.window = max(1, min(lines, MAX_LINES))
     plan.batch = plan.window * rows_in_line(plan)
 

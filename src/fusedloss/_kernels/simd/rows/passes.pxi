@@ -26,41 +26,49 @@ cdef inline void store_slope(real* destination, Vec slope, const Row* row,
         store(destination, slope * row.gain)
 
 
+cdef inline void store_slopes(real* grad, real* hess, Py_ssize_t at, Slopes slopes, const Row* row,
+                              bint across) noexcept nogil:
+    if unlikely(hess != NULL):
+        store_slope(hess + at, slopes.hess, row, across)
+    store_slope(grad + at, slopes.grad, row, across)
+
+
 cdef inline void write_lines(Panel* p, Slope slope, int reads, bint across) noexcept nogil:
+    """Along a line, two vectors are dealt with apart: the ragged end, and the one with the label.
+    Both overlap others, so they are read first and written last."""
     cdef Formula formula = p.job.formula
-    cdef Walk w = walk(p, across)
+    cdef Walk w = walk(p, reads, across)
     cdef FetchPlan fetches = plan_fetches(p, reads)
     cdef Fetches ahead
     cdef Row row
     cdef Entry x
-    cdef Slopes current, last
-    cdef Py_ssize_t step, last_at = 0
+    cdef Slopes apart[2]
+    cdef Py_ssize_t places[2]
+    cdef Py_ssize_t step, label
     cdef bint afresh = p.job.plan.chunks > 1  # such rows have left the cache since the last pass
     cdef real* grad
     cdef real* hess
-    cdef int j
+    cdef int j, n
     x.row, x.formula = &row, &formula
     for j in range(p.lines):
         begin(p, &w, j, &row)
         ahead = fetches_for(p, &fetches, j)
         grad, hess = p.line[j].grad, p.line[j].hess if p.job.hess.data else NULL
-        if w.ragged:  # read before the last whole vector overwrites part of it
-            last_at = enter_ragged(&w, &x)
-            last = slope(&x)
+        if not across:
+            label = <Py_ssize_t>lane_of(across, &p.rows.label, sizeof(Row), j)[0] - w.first
+            places[0], places[1] = last_vector(&w), max(0, min(label, last_vector(&w)))
+        for n in range(0 if across else 2):
+            enter_at(&w, places[n], &x)
+            apart[n] = slope(&x)
         x.index = indices_at(&w, 0)
         for step in range(w.steps):
             if unlikely(afresh):
                 fetch(&ahead, reads)
-            enter(&w, step, step * w.stride, &x)
-            current = slope(&x)
-            if unlikely(hess != NULL):
-                store_slope(hess + step * w.stride, current.hess, &row, across)
-            store_slope(grad + step * w.stride, current.grad, &row, across)
+            enter(&w, step, step * w.stride, &x, across)
+            store_slopes(grad, hess, step * w.stride, slope(&x), &row, across)
             x.index = x.index + <real>(1 if across else LANES)
-        if w.ragged:
-            if hess:
-                store_slope(hess + last_at, last.hess, &row, across)
-            store_slope(grad + last_at, last.grad, &row, across)
+        for n in range(0 if across else 2):
+            store_slopes(grad, hess, places[n], apart[n], &row, across)
 
 
 cdef inline void differentiate(Panel* p, Slope slope, int reads) noexcept nogil:
@@ -76,9 +84,9 @@ cdef inline void differentiate(Panel* p, Slope slope, int reads) noexcept nogil:
         p.team.barrier()  # in place, no thread may write what another has yet to read
     while advance(p, &chunks, reads):
         if p.job.plan.across:
-            write_lines(p, slope, FETCH_Z | FETCH_GRAD if reads & Z else FETCH_GRAD, True)
+            write_lines(p, slope, reads | FETCH_GRAD | (FETCH_Z if reads & Z else 0), True)
         else:
-            write_lines(p, slope, 0, False)
+            write_lines(p, slope, reads, False)
         close_outputs(p)
 
 

@@ -42,7 +42,7 @@ cdef inline void find_softmax(Panel* p, Reads side) noexcept nogil:
     cdef Vec rest, top
     cdef Mask infinite
     cdef bint doubtful = p.job.plan.chunks > 1
-    cdef int fetches = FETCH_Z | FETCH_T | FETCH_GRAD if side == Z else FETCH_T, g
+    cdef int reads = Z | FETCH_Z | FETCH_T | FETCH_GRAD if side == Z else T | FETCH_T, g
     while advance(p, &chunks, side):
         fold_tile(p, model_logit if side == Z else teacher_logit, 1, PEAK, side)
         infinite = 0
@@ -54,9 +54,9 @@ cdef inline void find_softmax(Panel* p, Reads side) noexcept nogil:
             p.tile_tops[chunks.next - 1] = (<real*>&p.rows.model.top)[0]
         doubtful |= any_lane(infinite)
         if p.job.formula.sharpness != 1 or any_lane(infinite):
-            fold_tile(p, model_exps if side == Z else teacher_exps, 1, ADD_BUT_ONE, fetches)
+            fold_tile(p, model_exps if side == Z else teacher_exps, 1, ADD_BUT_ONE, reads)
         else:
-            fold_tile(p, plain_exps if side == Z else plain_teacher_exps, 1, ADD_BUT_ONE, fetches)
+            fold_tile(p, plain_exps if side == Z else plain_teacher_exps, 1, ADD_BUT_ONE, reads)
         absorb(p, &chunks, 2, SOFTMAX)
     conclude(p, &chunks, 2, SOFTMAX)
     for g in range(p.groups):
@@ -87,7 +87,7 @@ cdef inline Vec gap_to(Vec z, Vec top) noexcept nogil:
 
 cdef inline Vec recall(bint kept, const real* place, Vec z, Vec top,
                        const Formula* formula) noexcept nogil:
-    if kept:
+    if likely(kept):
         return load(place)
     return decay_of_difference(gap_to(z, top) * -formula.sharpness)
 
@@ -99,8 +99,8 @@ cdef inline Vec exp_of(const Entry* x) noexcept nogil:
     return unless(e < least, e) * x.row.tile_scale
 
 
-cdef inline Vec model_exp(const Entry* x) noexcept nogil:
-    return recall(x.kept, x.exp, x.z, x.row.tile_top, x.formula) * x.row.tile_scale
+cdef inline Vec model_exp(const Entry* x, Vec factor) noexcept nogil:
+    return recall(x.kept, x.exp, x.z, x.row.tile_top, x.formula) * (x.row.tile_scale * factor)
 
 
 cdef inline Vec teacher_exp(const Entry* x) noexcept nogil:
@@ -126,7 +126,7 @@ cdef inline Chance chance(Vec e, Vec z, const Softmax* f, const Formula* formula
 
 
 cdef inline Chance model_chance(const Entry* x) noexcept nogil:
-    return chance(model_exp(x), x.z, &x.row.model, x.formula)
+    return chance(model_exp(x, 1), x.z, &x.row.model, x.formula)
 
 
 cdef inline Chance teacher_chance(const Entry* x) noexcept nogil:

@@ -39,15 +39,15 @@ cdef struct Walk:
     real* teacher_exps
 
 
-cdef inline Walk walk(const Panel* p, bint across) noexcept nogil:
-    """`across` is a constant, so that each shape gets a loop of its own."""
+cdef inline Walk walk(const Panel* p, int reads, bint across) noexcept nogil:
+    """`reads` and `across` are constants, so that each shape gets a loop of its own."""
     cdef const Job* job = p.job
     cdef Walk w
     w.first, w.across = p.first, across
     w.steps = p.width if across else <size_t>p.width // LANES
     w.stride = job.plan.pitch if across else LANES
     w.ragged = 0 if across else <size_t>p.width % LANES
-    w.one_hot = not has_rows(job)
+    w.one_hot = not reads & T or reads & OR_LABEL and not has_rows(job)
     w.lent = not across and lends_gradient(job)
     w.kept = p.keeps_exps and (job.plan.chunks == 1 or w.lent)
     w.teacher_kept = needs(job, TEACHER_EXPS)
@@ -97,10 +97,13 @@ cdef inline Vec indices_at(const Walk* w, Py_ssize_t offset) noexcept nogil:
     return lane_numbers() + <real>(w.first + offset)
 
 
-cdef inline void enter(const Walk* w, Py_ssize_t step, Py_ssize_t at, Entry* x) noexcept nogil:
+cdef inline void enter(const Walk* w, Py_ssize_t step, Py_ssize_t at, Entry* x,
+                       bint may_hold_label) noexcept nogil:
     """Loads the vector at offset `at`, whose indices x already has. Unused loads compile away."""
     x.z = load(w.z + at)
-    x.is_label = x.index == x.row.label
+    x.is_label = 0
+    if may_hold_label:
+        x.is_label = x.index == x.row.label
     if w.one_hot:
         x.t = only(x.is_label, 1)
     else:
@@ -115,9 +118,11 @@ cdef inline void enter(const Walk* w, Py_ssize_t step, Py_ssize_t at, Entry* x) 
     x.teacher_kept, x.teacher_exp = w.teacher_kept, w.teacher_exps + at
 
 
-cdef inline Py_ssize_t enter_ragged(const Walk* w, Entry* x) noexcept nogil:
-    """Loads the line's last LANES classes, which overlap its last whole vector."""
-    cdef Py_ssize_t at = (w.steps - 1) * LANES + w.ragged
+cdef inline Py_ssize_t last_vector(const Walk* w) noexcept nogil:
+    """The offset of a line's last LANES classes, which overlap its last whole vector."""
+    return (w.steps - 1) * LANES + w.ragged
+
+
+cdef inline void enter_at(const Walk* w, Py_ssize_t at, Entry* x) noexcept nogil:
     x.index = indices_at(w, at)
-    enter(w, 0, at, x)
-    return at
+    enter(w, 0, at, x, True)

@@ -1,38 +1,19 @@
-"""Runs a loss on the scores of a linear model, in one pass over X.
-
-The cut into tasks depends on the shapes alone, and each task has a gradient of its own. These are
-added in order, so the result has the same bits on any number of threads.
-"""
-
-cimport numpy as cnp
-from cython cimport floating
-from libc.stdlib cimport llabs
-
-from .engine cimport Kernel, kernels_for
-from .job cimport *
-from .threads cimport parallel_for, thread_limit
-
-import numpy as np
-
-from .._arrays import as_array  # no-cython-lint
-
-cnp.import_array()
-cdef object ndarray = np.ndarray
-
-include "operands.pxi"
+# Runs a loss on the scores of a linear model, in one pass over X.
+#
+# The cut into tasks depends on the shapes alone, and each task has a gradient of its own. These are
+# added in order, so the result has the same bits on any number of threads.
 
 cdef enum:
     PADDING = 32  # values: a whole number of vectors and of cache lines, on any instruction set
-    ALIGNMENT = 64
     MAX_BLOCK = 1024  # rows
     ROWS_BYTES = 114688  # of a block in C order, so that two fit the second-level cache
     COLUMNS_BYTES = 4194304  # in Fortran order, where memory delivers short columns slowly
-    MAX_TASKS = 64
+    MAX_MODEL_TASKS = 64
     TASK_WORK = 65536  # products, at least
     TASK_ROWS = 32  # for each output, at least, or the tasks' gradients would rival X in size
     GRADIENTS_BYTES = 16777216  # for all tasks together
 
-cdef struct Schedule:
+cdef struct ModelSchedule:
     const Model* model
     const Job* job
     const Kernels* kernels
@@ -41,7 +22,7 @@ cdef struct Schedule:
     Py_ssize_t scratch_step
     double* grads  # NULL for the value alone
     Py_ssize_t grad_step
-    Totals totals[MAX_TASKS]
+    Totals totals[MAX_MODEL_TASKS]
 
 
 def fused_loss(Kernel kernel, const floating[:, :] X, const double[:, :] coef,
@@ -61,22 +42,23 @@ def fused_loss(Kernel kernel, const floating[:, :] X, const double[:, :] coef,
 
     cdef Job job
     cdef bint single_loss = floating is float and not kernel.needs_double
-    describe(&job, kernel, &model, samples, sizeof(floating), target, weights, with_grad)
+    describe_scores(&job, kernel, &model, samples, sizeof(floating), target, weights, with_grad)
     kernel.choose_precision(&job, single_loss)
-    kernels_for(single_loss).plan(&job)
-    model.loss = kernels_for(single_loss).run
+    tables[single_loss].plan(&job)
+    model.loss = tables[single_loss].run
 
-    cdef Schedule s
+    cdef ModelSchedule s
     cdef Py_ssize_t tasks = count_tasks(&model, samples)
-    cdef int threads = min(thread_limit(), tasks)
+    cdef Py_ssize_t work = samples * features * sizeof(floating)
+    cdef int threads = 1 if cores_are_crowded(work) else min(thread_limit(), tasks)
     cdef Py_ssize_t coef_bytes = outputs * model.coef_pitch * sizeof(floating)
-    s.model, s.job, s.kernels = &model, &job, kernels_for(floating is float)
-    s.task_size = rounded_up((samples + tasks - 1) // tasks, PADDING)
+    s.model, s.job, s.kernels = &model, &job, tables[floating is float]
+    s.task_size = round_up(parts(samples, tasks), PADDING)
     s.scratch_step = (outputs * model.score_pitch * sizeof(floating) + coef_bytes
-                      + rounded_up(job.plan.scratch_bytes, ALIGNMENT) + GAP)
+                      + round_up(job.plan.scratch_bytes, CACHE_LINE) + GAP)
 
-    cdef char[::1] memory = np.empty(ALIGNMENT + coef_bytes + threads * s.scratch_step, np.int8)
-    cdef floating* padded = <floating*>(&memory[0] + (-<size_t>&memory[0]) % ALIGNMENT)
+    cdef char[::1] memory = np.empty(CACHE_LINE + coef_bytes + threads * s.scratch_step, np.int8)
+    cdef floating* padded = <floating*>aligned(&memory[0])
     for k in range(outputs):
         for j in range(model.coef_pitch):
             padded[k * model.coef_pitch + j] = coef[k, j] if j < features else 0
@@ -85,13 +67,16 @@ def fused_loss(Kernel kernel, const floating[:, :] X, const double[:, :] coef,
     s.scratch = <char*>padded + coef_bytes
 
     cdef double[:, ::1] grads
+    cdef double lost
     s.grads = NULL
     s.grad_step = outputs * (features + 1) + PADDING  # no cache line is shared
     if with_grad:
         grads = np.empty((tasks, s.grad_step))
         s.grads = &grads[0, 0]
     with nogil:
-        parallel_for(run_task, &s, tasks, threads, 1)
+        lost = parallel_for(run_model_task, &s, tasks, threads, 1)
+    if threads > 1:
+        note_time_lost(lost, work)
 
     for k in range(1, tasks):
         merge(s.totals, s.totals + k)
@@ -104,8 +89,8 @@ def fused_loss(Kernel kernel, const floating[:, :] X, const double[:, :] coef,
     return value_of(s.totals[0].loss), grads.base[0, :s.grad_step - PADDING].reshape(outputs, -1)
 
 
-cdef void run_task(void* context, Py_ssize_t task, int thread) noexcept nogil:
-    cdef Schedule* s = <Schedule*>context
+cdef void run_model_task(void* context, Py_ssize_t task, int thread) noexcept nogil:
+    cdef ModelSchedule* s = <ModelSchedule*>context
     cdef Job job = s.job[0]
     cdef double* grad = s.grads + task * s.grad_step if s.grads else NULL
     cdef Py_ssize_t j
@@ -119,15 +104,14 @@ cdef void run_task(void* context, Py_ssize_t task, int thread) noexcept nogil:
     s.totals[task] = totals
 
 
-cdef void describe(Job* job, Kernel kernel, const Model* model, Py_ssize_t samples, int itemsize,
-                   cnp.ndarray target, cnp.ndarray weights, bint with_grad) noexcept:
+cdef void describe_scores(Job* job, Kernel kernel, const Model* model, Py_ssize_t samples,
+                          int itemsize, cnp.ndarray target, cnp.ndarray weights,
+                          bint with_grad) noexcept:
     """A job whose prediction is a block of scores, with a row for each output."""
     cdef bint has_columns = target.ndim == 2 and target.shape[1] > 1
     cdef Axes axes
     axes.count, axes.class_axis, axes.shape[0], axes.order[0] = 1, 1, samples, 0
-    job.formula, job.stage, job.scale, job.weighed = kernel.formula, COMPUTE, 1, False
-    job.samples, job.classes = samples, model.outputs if kernel.formula.over_classes else 1
-    job.formula.per_class = 1.0 / job.classes
+    kernel.start(job, COMPUTE, samples, model.outputs if kernel.formula.over_classes else 1)
     job.target_kind = (VALUES if kernel.takes_values else SCORES if kernel.takes_scores
                        else DISTRIBUTIONS if has_columns else LABELS)
     bind(&job.target, target, &axes, has_columns)
@@ -135,7 +119,7 @@ cdef void describe(Job* job, Kernel kernel, const Model* model, Py_ssize_t sampl
 
     cdef Operand* scores = &job.prediction
     scores.data = <char*>job  # anything but NULL: each block sets it
-    scores.format, scores.itemsize = FLOAT32 if itemsize == 4 else FLOAT64, itemsize
+    scores.format, scores.itemsize = float_format(itemsize), itemsize
     scores.swapped, scores.plain, scores.class_stride = False, True, model.score_pitch * itemsize
     scores.ndim, scores.shape[0], scores.strides[0] = 1, samples, itemsize
     job.grad = scores[0]
@@ -152,7 +136,7 @@ cdef Py_ssize_t block_rows(bint by_rows, Py_ssize_t row_bytes) noexcept:
 cdef Py_ssize_t count_tasks(const Model* m, Py_ssize_t samples) noexcept:
     """A power of two, which shares out evenly among the usual numbers of threads."""
     cdef Py_ssize_t coefficients = m.outputs * (m.features + PADDING), tasks = 1
-    cdef Py_ssize_t most = min(MAX_TASKS, samples * coefficients // TASK_WORK,
+    cdef Py_ssize_t most = min(MAX_MODEL_TASKS, samples * coefficients // TASK_WORK,
                                max(2, samples // (TASK_ROWS * m.outputs)),
                                GRADIENTS_BYTES // (8 * coefficients))
     while 2 * tasks <= most:
@@ -160,10 +144,6 @@ cdef Py_ssize_t count_tasks(const Model* m, Py_ssize_t samples) noexcept:
     return tasks
 
 
-cdef inline Py_ssize_t rounded_up(Py_ssize_t count, Py_ssize_t unit) noexcept:
-    return (count + unit - 1) // unit * unit
-
-
 cdef inline Py_ssize_t pitch_for(Py_ssize_t length) noexcept:
     """An odd multiple of the padding, since a power of two would crowd a few cache sets."""
-    return rounded_up(length, PADDING) | PADDING
+    return round_up(length, PADDING) | PADDING

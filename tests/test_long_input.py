@@ -1,0 +1,90 @@
+"""Input long enough for the loops to take their other paths: two streams, blocks, and chunks."""
+
+import numpy as np
+import pytest
+from catalogue import every_float, every_loss
+from checks import assert_all_close, assert_close
+from inputs import ordinary, strided
+
+import fusedloss as fl
+from fusedloss import reference
+
+pytestmark = every_float
+
+STREAMED = 2**22 + 1001  # 16 MiB of float32
+CHUNK = 32_768
+
+
+@every_loss(lambda case: case.name in ("mse", "mae", "huber", "pinball", "hinge"))
+def test_two_streams_visit_each_element_once(case, dtype, isa):
+    z, y = ordinary(case, (STREAMED,), dtype)
+    losses, grad = case.reference(z, y, reduction="none")
+    assert_all_close(case.loss().value_and_grad(z, y, reduction="none"), (losses, grad), dtype)
+    value, _ = case.loss().value_and_grad(z, y, reduction="sum", grad_out=z)
+    assert_all_close((value, z), (losses.sum(dtype=np.float64), grad), dtype)
+
+
+def test_two_streams_report_the_first_bad_value(dtype, isa):
+    z, y = np.zeros((2, STREAMED), dtype)
+    y[3000:9000] = 2  # the second stream starts among these
+    with pytest.raises(ValueError, match=r"target\[3000\]"):
+        fl.hinge(z, y)
+
+
+@pytest.mark.parametrize("classes", [521, 1100, 4099])
+def test_the_tail_survives_wherever_the_top_is(classes, dtype, isa):
+    places = np.arange(0, classes, 7)[::-1] + (classes - 1) % 7
+    z = np.zeros((len(places), classes), dtype)
+    z[np.arange(len(z)), places] = 40
+    losses = fl.softmax_cross_entropy(z, places, reduction="none")
+    np.testing.assert_allclose(losses, (classes - 1) * np.exp(-40), rtol=52 * np.finfo(dtype).eps)
+
+    z[np.arange(len(z)), places - classes // 2] = 40  # a tie, in another block
+    losses = fl.softmax_cross_entropy(z, places, reduction="none")
+    assert_close(losses, np.full(len(z), np.log(2)), dtype)
+
+
+def terraced_rows(dtype):
+    """Each chunk has a level of its own: near the top, far below it, or masked."""
+    levels = np.array([[0, -3, 5, -200], [-np.inf, 2, -np.inf, 1], [-2000, -50, -np.inf, 30]])
+    noise = np.random.default_rng(0).normal(size=(3, 4 * CHUNK + 5))
+    z = noise + np.repeat(levels, [CHUNK, CHUNK, CHUNK, CHUNK + 5], axis=1)
+    return z.astype(dtype), np.array([7, 3 * CHUNK, 4 * CHUNK + 4])
+
+
+def test_chunks_at_different_levels(dtype, isa):
+    z, labels = terraced_rows(dtype)
+    exact = reference.softmax_cross_entropy_grad(np.float64(z), labels, reduction="sum")
+    _, grad = fl.SoftmaxCrossEntropy().value_and_grad(z, labels, reduction="sum")
+    tolerance = {"rtol": 100 * np.finfo(dtype).eps, "atol": 1e-30}
+    np.testing.assert_allclose(grad, exact, **tolerance)
+    np.testing.assert_allclose(fl.softmax(z), reference.softmax(np.float64(z)), **tolerance)
+
+
+def test_a_long_gradient_has_the_same_bits_wherever_it_goes(dtype, isa):
+    z, labels = terraced_rows(dtype)
+    loss = fl.SoftmaxCrossEntropy(temperature=1.5)
+    value, grad = loss.value_and_grad(z, labels)
+    for out in (strided(z), z):
+        assert loss.value_and_grad(z, labels, grad_out=out)[0] == value
+        np.testing.assert_array_equal(out, grad)
+
+
+def test_a_lone_infinity_wins_over_every_chunk(dtype, isa):
+    z, labels = terraced_rows(dtype)
+    z[:, CHUNK + 1] = np.inf
+    expected = np.zeros_like(z)
+    expected[:, CHUNK + 1], expected[np.arange(3), labels] = 1, -1
+    _, grad = fl.SoftmaxCrossEntropy().value_and_grad(z, labels, reduction="sum")
+    np.testing.assert_array_equal(grad, expected)
+
+
+@pytest.mark.parametrize("bad", [-1e-30, 1.005])
+@pytest.mark.parametrize("place", [0, 300, CHUNK + 1, 3 * CHUNK - 2])
+@pytest.mark.parametrize("function", [fl.log_loss, fl.brier])
+def test_a_bad_probability_in_a_long_row_that_sums_to_one(function, place, bad, dtype, isa):
+    p = np.zeros((2, 3 * CHUNK - 1), dtype)
+    p[:, 1] = 1, bad < 1
+    p[1, place] = bad
+    with pytest.raises(ValueError, match=rf"prediction\[1, {place}\]"):
+        function(p, [1, 1])
