@@ -22,6 +22,13 @@ ROW_FUNCTIONS = ("logsumexp", "softmax", "log_softmax", "accuracy")
 FUNCTIONS = ELEMENTWISE + MULTICLASS + ROW_FUNCTIONS
 HEADLINE = (CROSS_ENTROPY, "softmax_focal", "logistic", "sigmoid_focal", "huber")
 
+OPTIONS = {
+    "smoothed": {"label_smoothing": 0.1},
+    "Poisson": {"power": 1},
+    "power=1.2": {"power": 1.2},
+    "gamma=1.3": {"gamma": 1.3},
+}
+
 DTYPES = ("float32", "float64")
 LARGE_BYTES = 64_000_000  # a prediction of this size is out of most caches
 TINY_SIZE = 1000
@@ -45,7 +52,7 @@ class Case:
     dtype: str = "float32"
     gradient: bool = False
     layout: Literal["C", "Fortran", "NCHW", "shifted"] = "C"
-    variant: Literal["", "soft", "smoothed", "weighted"] = ""
+    variant: str = ""  # "soft", "weighted", or one of OPTIONS
 
     @property
     def name(self) -> str:
@@ -78,7 +85,7 @@ class Case:
     @property
     def options(self) -> dict[str, Any]:
         """The options that differ from the defaults, but for the axis."""
-        return {"label_smoothing": 0.1} if self.variant == "smoothed" else {}
+        return OPTIONS.get(self.variant, {})
 
     @property
     def keywords(self) -> dict[str, Any]:
@@ -187,6 +194,10 @@ def full() -> Iterator[Case]:
         for variant in ("soft", "smoothed", "weighted"):
             yield large(CROSS_ENTROPY, 100, gradient=gradient, variant=variant)
         yield large("logistic", gradient=gradient, variant="weighted")
+        yield large(CROSS_ENTROPY, 1000, dtypes[0], gradient=gradient, layout="Fortran")
+        for variant, dtype in zip(("Poisson", "power=1.2"), dtypes, strict=True):
+            yield large("tweedie", dtype=dtype, gradient=gradient, variant=variant)
+        yield large("sigmoid_focal", dtype=dtypes[0], gradient=gradient, variant="gamma=1.3")
     yield Case("logistic", (10**8,))
     yield Case("huber", (10**8,), gradient=True)
 

@@ -110,6 +110,9 @@ class Formulas:
         return self.xp.log(self.xp.cosh(r)), lambda: np.tanh(r)
 
     def tweedie(self, z: Tensor, y: Tensor, power: float = 1.5) -> Terms:
+        if power == 1:
+            mean = self.xp.exp(z)
+            return mean - y * (1 + z - self.xp.log(self.xp.where(y > 0, y, 1))), lambda: mean - y
         a, b = 2 - power, 1 - power
         rising, falling = self.xp.exp(a * z), y * self.xp.exp(b * z)
         return y**a / (a * b) - falling / b + rising / a, lambda: rising - falling
@@ -117,10 +120,14 @@ class Formulas:
     def logistic(self, z: Tensor, y: Tensor) -> Terms:
         return self.softplus(z) - z * y, lambda: self.sigmoid(z) - y
 
-    def sigmoid_focal(self, z: Tensor, y: Tensor) -> Terms:
+    def sigmoid_focal(self, z: Tensor, y: Tensor, gamma: float = 2) -> Terms:
         plain, p, sign = self.logistic(z, y)[0], self.sigmoid(z), 1 - 2 * y
         miss = y + sign * p
-        return miss**2 * plain, lambda: miss * (miss * (p - y) + 2 * sign * p * (1 - p) * plain)
+
+        def gradient() -> Tensor:
+            return miss ** (gamma - 1) * (miss * (p - y) + gamma * sign * p * (1 - p) * plain)
+
+        return miss**gamma * plain, gradient
 
     def sigmoid_mse(self, z: Tensor, y: Tensor) -> Terms:
         p = self.sigmoid(z)

@@ -65,7 +65,7 @@ def sklearn(case: Case, inputs: Inputs) -> Call | None:
     if case.function not in SKLEARN or len(case.shape) > 2 or case.variant in ("soft", "smoothed"):
         return None
     z, y, weight = inputs
-    options = {} if case.function in ELEMENTWISE else {"n_classes": z.shape[1]}
+    options = case.options if case.function in ELEMENTWISE else {"n_classes": z.shape[1]}
     loss = SKLEARN[case.function](**options)
     y = y.astype(z.dtype)
     threads = 1 if case.is_tiny else os.cpu_count()
