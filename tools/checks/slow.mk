@@ -21,10 +21,11 @@ CLANG := CC=clang CXX=clang++
 # Cython calls a subclass's methods through its base's function type.
 SANITIZE := -fsanitize=address,undefined -fno-sanitize=function -shared-libasan -fno-wrapv
 
-# Forcing the formulas inline would make this build take many minutes; vec.hpp spells the attribute
-# another way, and keeps it. Python never frees some of its memory, so leaks are left to the tests.
+# Forcing all of the formulas inline would make this build take many minutes, so Clang chooses, and
+# generously; vec.hpp spells the attribute another way, and keeps it.
+# Python never frees some of its memory, so leaks are left to the tests.
 check-sanitizers: $(VARIANT_TOOLS)
-	$(CLANG) CXXFLAGS="$(SANITIZE) -Dalways_inline=" $(BUILD_VARIANT)
+	$(CLANG) CXXFLAGS="$(SANITIZE) -Dalways_inline= -mllvm -inline-threshold=1500" $(BUILD_VARIANT)
 	LD_PRELOAD=$$(clang -print-file-name=libclang_rt.asan-$$(uname -m).so) \
 	    ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 UBSAN_OPTIONS=halt_on_error=1 \
 	    $(TEST_VARIANT) --capture=sys
