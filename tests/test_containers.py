@@ -181,3 +181,10 @@ def test_rows_in_a_list_are_read_as_they_would_be_alone():
         fl.mse(list(torch(rows).requires_grad_()), 0)
     with pytest.raises(ValueError, match=r"target\[1\]\[0\] is masked"):
         fl.mse(rows, list(np.ma.masked_equal(rows, 3)))
+
+
+def test_a_lazily_negated_tensor_is_no_output():
+    torch = pytest.importorskip("torch")
+    negated = torch.zeros(2, dtype=torch.complex128).conj().imag
+    with pytest.raises(ValueError, match="grad_out is a lazily negated view"):
+        fl.MSE().value_and_grad([1.0, 2.0], 0, grad_out=negated)

@@ -103,7 +103,7 @@ BAD_OPTIONS = {
     "power": [0.99, 2.01, nan],
     "quantile": [-0.1, 1.1, nan],
     "squared": ["no"],
-    "temperature": [0, -1, nan, inf],
+    "temperature": [0, 1e-310, -1, nan, inf],
 }
 
 

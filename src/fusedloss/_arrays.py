@@ -17,6 +17,7 @@ Array = NDArray[np.floating[Any]]
 # NumPy has no bfloat16, so its bits travel in a type of their own.
 BFLOAT16 = np.dtype([("bfloat16", np.uint16)])
 
+_COMMON_TYPES = frozenset(map(np.dtype, ("float32", "float64", "int64")))
 _DLPACK_HOST_DEVICES = (1, 3, 11)  # the CPU, and memory pinned by CUDA or ROCm
 _NUMPY_TYPE_NUMBERS = range(256)  # other libraries' types, such as float8, may be of kind "f" too
 _FOR_TEXT_LABELS = (
@@ -38,6 +39,8 @@ def is_tensor(values: object) -> bool:
 
 def as_array(values: Any, name: str) -> NDArray[Any]:
     """Raises an error that names the argument if the values are not real numbers on the CPU."""
+    if type(values) is np.ndarray and values.dtype in _COMMON_TYPES:
+        return values
     if is_tensor(values):
         array = _from_tensor(values, name)
     elif isinstance(values, np.ndarray):

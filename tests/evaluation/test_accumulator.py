@@ -237,3 +237,9 @@ fl.evaluate(fl.MSE(), [1.0], [0.0])
 print(*{"dask", "distributed", "tqdm", "safetensors", "fusedloss.cli"} & set(sys.modules))
 """
     assert subprocess.check_output([sys.executable, "-c", code], text=True).split() == []
+
+
+def test_weights_whose_sum_overflows_are_refused_as_in_a_single_call():
+    for mean in (fl.mse, lambda *pair, **weights: fl.evaluate(fl.MSE(), *pair, **weights)):
+        with pytest.raises(ValueError, match="weights"):
+            mean([1e-3, 2e-3], [0.0, 0.0], sample_weight=[1e308, 1e308])

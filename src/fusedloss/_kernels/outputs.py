@@ -13,6 +13,8 @@ def as_output(
 ) -> NDArray[Any]:
     if not (isinstance(given, np.ndarray) or is_tensor(given)):
         raise TypeError(f"{name} must be a NumPy array or a tensor, not {type(given).__name__}")
+    if is_tensor(given) and given.is_neg():  # type: ignore[attr-defined]
+        raise ValueError(f"{name} is a lazily negated view, which cannot be written; pass a copy")
     # An array of the wrong type must be named as such, not converted.
     output = given if isinstance(given, np.ndarray) else as_array(given, name)
     if output.shape != shape:

@@ -5,6 +5,7 @@ import operator
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from fusedloss._kernels.faults import weights_out_of_range
 from fusedloss.losses import Loss
 from fusedloss.losses.multiclass import LogLoss, SoftmaxCrossEntropy
 
@@ -39,6 +40,8 @@ class Totals:
 
     def result(self, loss: Loss) -> Result:
         total, weight, count, hits, sample_weight = map(operator.add, self.sums, self.errors)
+        if math.inf in (weight, sample_weight):
+            raise weights_out_of_range(math.inf)
         mean = _ratio(total, weight)
         accuracy = None if loss.takes in ("values", "log_means") else _ratio(hits, sample_weight)
         perplexity = _exp(mean) if _is_log_likelihood(loss) else None

@@ -15,6 +15,11 @@ def _binary(function: str, loss: str) -> str:
     return f"with one score for each sample, use the binary loss {function} (the class {loss})"
 
 
+def _temperature(value: float) -> float:
+    """The kernels multiply by its reciprocal, which must be finite."""
+    return number("temperature", value, 1e-300, np.inf, open_high=True)
+
+
 class SoftmaxCrossEntropy(ClassLoss):
     """Cross-entropy on logits z: −Σₖ wₖ·qₖ·log pₖ, with p = softmax(z / temperature).
 
@@ -37,7 +42,7 @@ class SoftmaxCrossEntropy(ClassLoss):
     temperature: float = 1.0
 
     def _build(self) -> Kernel:
-        temperature = finite("temperature", self.temperature, open_low=True)
+        temperature = _temperature(self.temperature)
         return self._over_classes(
             self._keep("label_smoothing", number("label_smoothing", self.label_smoothing, 0, 1)),
             rules=Rules(for_one_score=_binary("logistic", "Logistic")),
@@ -99,7 +104,7 @@ class SoftmaxKL(ClassLoss):
     temperature: float = 1.0
 
     def _build(self) -> Kernel:
-        temperature = finite("temperature", self.temperature, open_low=True)
+        temperature = _temperature(self.temperature)
         return self._over_classes(
             rules=Rules(for_one_score=_binary("logistic", "Logistic")),
             targets=["scores"],
