@@ -166,9 +166,10 @@ cdef inline real* line_of(const Panel* p, bint across, Buffer buffer, int j) noe
 
 cdef inline real* lane_of(bint across, const Vec* field, size_t stride, size_t j) noexcept nogil:
     """Where line j starts in a field of the first Row or Sums, each `stride` bytes long."""
+    cdef size_t address = <size_t>field  # a pointer would be held to the field's own bounds
     if across:
-        return <real*>(<char*>field + j * stride)
-    return <real*>(<char*>field + j // <size_t>LANES * stride) + j % <size_t>LANES
+        return <real*>(address + j * stride)
+    return <real*>(address + j // <size_t>LANES * stride) + j % <size_t>LANES
 
 
 cdef void stage_tile(const Panel* p, const Operand* x, Buffer buffer, bint inward) noexcept nogil:
@@ -201,7 +202,7 @@ cdef inline void aim_lines(Panel* p, const Operand* x, Buffer buffer, bint stage
     cdef real** field
     cdef int j
     for j in range(p.lines):
-        field = <real**>(<char*>first + j * sizeof(Line))
+        field = <real**>(<size_t>first + j * sizeof(Line))
         if staged:
             field[0] = staging + j * pitch
         else:
