@@ -57,6 +57,7 @@ def cliffs() -> Iterator[Cliff]:
     for gradient in (False, True):
         wide, narrow = (large(CROSS_ENTROPY, classes, gradient=gradient) for classes in (1000, 10))
         logistic, focal = (large(name, gradient=gradient) for name in ("logistic", "sigmoid_focal"))
+        huber, hinge = (large(name, gradient=gradient) for name in ("huber", "hinge"))
         double = large(CROSS_ENTROPY, 1000, "float64", gradient=gradient)
         sequences = Case(CROSS_ENTROPY, (4, 127, 32_000), gradient=gradient)
         short = Case(CROSS_ENTROPY, (12_500, 127, 10), gradient=gradient)
@@ -66,9 +67,9 @@ def cliffs() -> Iterator[Cliff]:
             ("shifted view", 1.25, _shifted, (sequences, short)),
             ("float16", 1.25, partial(_logits_as, np.float16), (wide, narrow, logistic)),
             ("bfloat16", 1.25, partial(_logits_as, ml_dtypes.bfloat16), (wide, narrow, logistic)),
-            ("bool targets", 1.25, partial(_targets_as, np.bool_), (logistic,)),
-            ("int64 targets", 1.6, partial(_targets_as, np.int64), (logistic,)),
-            ("sample weights", 1.6, _weighted, (wide, narrow, logistic)),
+            ("bool targets", 1.25, partial(_targets_as, np.bool_), (logistic, hinge)),
+            ("int64 targets", 1.6, partial(_targets_as, np.int64), (logistic, hinge)),
+            ("sample weights", 1.6, _weighted, (wide, narrow, logistic, huber)),
         ):
             for case in cases:
                 yield Cliff(what, case, limit, partial(_against_clean, change))

@@ -24,9 +24,29 @@ def test_two_streams_visit_each_element_once(case, dtype, isa):
     assert_all_close((value, z), (losses.sum(dtype=np.float64), grad), dtype)
 
 
+def test_two_streams_with_weights_and_a_wide_target(dtype, isa):
+    rng = np.random.default_rng(0)
+    z, weight = rng.random((2, STREAMED), dtype)
+    z[::3], weight[::3] = np.nan, 0
+    for y in (rng.random(STREAMED, dtype), rng.random(STREAMED)):
+        results = fl.Huber().value_and_grad(z, y, sample_weight=weight)
+        functions = (reference.huber, reference.huber_grad)
+        assert_all_close(results, [f(z, y, sample_weight=weight) for f in functions], dtype)
+        assert fl.huber(z, y, sample_weight=weight) == results[0]
+
+
+@pytest.mark.parametrize("bad", [-1, np.nan, np.inf])
+def test_two_streams_report_the_first_bad_weight(bad, dtype, isa):
+    z, weight = np.ones((2, STREAMED), dtype)
+    weight[[70_000, 70_001, 140_000]] = bad
+    for call in (fl.MSE(), fl.MSE().value_and_grad):
+        with pytest.raises(ValueError, match=r"sample_weight\[70000\]"):
+            call(z, z, sample_weight=weight)
+
+
 def test_two_streams_report_the_first_bad_value(dtype, isa):
     z, y = np.zeros((2, STREAMED), dtype)
-    y[3000:9000] = 2  # the second stream starts among these
+    y[3000:300_000] = 2  # the second stream starts among these
     with pytest.raises(ValueError, match=r"target\[3000\]"):
         fl.hinge(z, y)
 

@@ -54,6 +54,10 @@ cdef inline void* in_place(const Operand* x, Py_ssize_t start, Py_ssize_t count,
     return NULL
 
 
+cdef inline real* own_column(const Operand* x, Py_ssize_t start, Py_ssize_t count) noexcept nogil:
+    return <real*>in_place(x, start, count, sizeof(real)) if x.data else NULL
+
+
 cdef bint stage_column(const Operand* x, Py_ssize_t start, Py_ssize_t count, void* buffer,
                        int itemsize) noexcept nogil:
     if count % LANES:
@@ -126,8 +130,8 @@ cdef inline real* output_column(const Operand* x, Py_ssize_t start, Py_ssize_t c
                                 real* buffer) noexcept nogil:
     if not x.data:
         return NULL
-    cdef void* values = in_place(x, start, count, sizeof(real))
-    return <real*>values if values else buffer
+    cdef real* values = own_column(x, start, count)
+    return values if values else buffer
 
 
 cdef inline void write_column(const Operand* x, Py_ssize_t start, Py_ssize_t count,

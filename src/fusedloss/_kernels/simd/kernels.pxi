@@ -13,6 +13,7 @@ include "math.pxi"
 include "staging.pxi"
 include "columns.pxi"
 
+include "elements/sweep.pxi"
 include "elements/loop.pxi"
 
 include "rows/panel.pxi"
