@@ -19,7 +19,8 @@ TEST_VARIANT = PYTHONPATH=$(VARIANT) $(BIN)/python -m pytest $(VARIANT_TESTS) $(
 VARIANT_TOOLS := $(VENV)/has-build $(VENV)/has-test
 CLANG := CC=clang CXX=clang++
 # Cython calls a subclass's methods through its base's function type.
-SANITIZE := -fsanitize=address,undefined -fno-sanitize=function -shared-libasan -fno-wrapv
+SANITIZE := -fsanitize=address,undefined -fno-sanitize=function -shared-libasan -fno-wrapv \
+    -fsanitize-ignorelist=tools/checks/unsanitized.txt -Qunused-arguments
 
 # Forcing all of the formulas inline would make this build take many minutes, so Clang chooses, and
 # generously; vec.hpp spells the attribute another way, and keeps it.
