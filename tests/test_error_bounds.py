@@ -144,3 +144,10 @@ def test_tweedie_at_its_minimum_near_a_mean_of_one(dtype, isa):
     z = (np.log(y) + np.finfo(dtype).eps / 10).astype(dtype)
     case = DEFAULTS["tweedie"]
     check_each_order(case.loss(), z, y, case.exact(z, y), case.bound(z, y))
+
+
+def test_tweedie_where_the_root_of_the_mean_underflows(dtype, isa):
+    z = np.log(np.finfo(dtype).tiny) * np.array([1.99, 2.001, 2.06, 2.3, 2.3], dtype)
+    y = np.array([1e-3, 1e-3, 1e-30, np.finfo(dtype).tiny, 0], dtype)
+    case = DEFAULTS["tweedie"]
+    check_each_order(case.loss(), z, y, case.exact(z, y), case.bound(z, y))

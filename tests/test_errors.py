@@ -361,3 +361,30 @@ def test_any_other_overlap_of_an_output_and_an_input(case):
 def test_the_gradient_cannot_overwrite_a_prediction_that_is_also_the_target():
     z = np.ones(4)
     assert_refused(lambda: fl.MSE().value_and_grad(z, z, grad_out=z), "grad_out", "target")
+
+
+@pytest.mark.parametrize("layout", [np.copy, np.asfortranarray])
+@pytest.mark.parametrize("classes", [20, 200])
+@pytest.mark.parametrize("column", [1, 16])
+def test_a_row_with_nan_is_nan_in_any_layout_whatever_else_it_holds(layout, classes, column, isa):
+    p, labels = np.full((20, 2, classes), 1 / classes), np.zeros((20, 2), int)
+    p[7, 1, [0, column]] = np.nan, 2
+    assert np.isnan(fl.log_loss(layout(p), labels))
+    p[7, 1, [0, column]] = -np.inf, np.inf
+    with pytest.raises(ValueError, match=r"prediction\[7, 1, 0\] is -inf"):
+        fl.log_loss(layout(p), labels)
+
+
+def test_a_sum_on_the_limit_is_blamed_on_its_own_row(isa):
+    """Its rounding depends on the order of the walk."""
+    p = np.full((20, 2, 200), 1 / 200, np.float32, order="F")
+    messages = []
+    for seed in range(300):
+        row = np.random.default_rng(seed).random(200)
+        p[7, 1] = row / row.sum() * 1.01
+        try:
+            fl.log_loss(p, np.zeros((20, 2), int))
+        except ValueError as error:
+            messages.append(str(error))
+    assert messages
+    assert all(message.startswith("prediction[7, 1, 0]") for message in messages)

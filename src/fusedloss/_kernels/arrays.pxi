@@ -8,14 +8,19 @@ cdef class Arrays:
     cdef Axes* axes
     cdef bint in_place
 
-    cdef list sample_shape(self):
-        return [self.axes.shape[i] for i in range(self.axes.count)]
+    cdef tuple index_of(self, Py_ssize_t sample):
+        """From a place in the present walk."""
+        index = [0] * self.axes.count
+        for axis in self.axes.order[:self.axes.count]:
+            sample, index[axis] = divmod(sample, self.axes.shape[axis])
+        return tuple(index)
 
     cdef add_weight(self, sample_weight):
         if sample_weight is not None:
             self.weight = array_of(sample_weight, "sample_weight")
             if not covers(self.weight, self.axes):
-                raise faults.weight_misfit(self.weight, self.sample_shape())
+                shape = [self.axes.shape[i] for i in range(self.axes.count)]
+                raise faults.weight_misfit(self.weight, shape)
 
     cdef add_outputs(self, bint single, bint losses, int order, grad_out, hess_out):
         cdef int type_number = cnp.NPY_FLOAT if single else cnp.NPY_DOUBLE

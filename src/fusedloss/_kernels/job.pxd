@@ -107,7 +107,7 @@ cdef struct Model:
 cdef struct Kernels:
     void (*plan)(Job*) noexcept nogil
     # Adds samples [start, stop) to the totals, given scratch aligned to a cache line. The team
-    # may be NULL. It returns at the first bad value.
+    # may be NULL. It reports the first bad value, and stops there.
     Runner run
     # The same for a model's scores, in a job of the thread's own. It adds to the gradient too.
     void (*run_model)(const Model*, Job*, Py_ssize_t, Py_ssize_t, char*, double*,

@@ -164,12 +164,15 @@ cdef class Kernel:
     cdef object fault(self, Job* job, Arrays arrays, Totals totals, bint single, int threads):
         if totals.culprit == FORMULA:
             return NotImplementedError(f"the kernels have no formula named {self.name!r}")
+        cdef Totals again
+        sample = arrays.index_of(totals.bad_sample)
         if follow_indices(arrays.axes):  # look again, for the value that the user would call first
             arrays.losses = arrays.grad = arrays.hess = None
             arrays.bind(job)
             job.stage = CHECK
-            totals = self.run(job, single, False, False, threads)
-        sample = np.unravel_index(totals.bad_sample, arrays.sample_shape())
+            again = self.run(job, single, False, False, threads)
+            if again.culprit:  # a sum on the very limit may round the other way
+                totals, sample = again, arrays.index_of(again.bad_sample)
         if totals.culprit == WEIGHT:
             return faults.bad_weight(arrays.weight, sample)
         cdef int class_axis = arrays.axes.class_axis

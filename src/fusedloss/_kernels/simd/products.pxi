@@ -186,4 +186,4 @@ cdef void combine(Block* b, Py_ssize_t outputs, Rows across, Rows along) noexcep
 
 cdef inline Py_ssize_t fetch_rate(Py_ssize_t outputs, int products) noexcept nogil:
     """A tile fetches two lines, and all the passes together must fetch four."""
-    return 2 * WHOLE_LINE // (products * ((outputs + TILE_OUTPUTS - 1) // TILE_OUTPUTS))
+    return 2 * WHOLE_LINE // (products * parts(outputs, TILE_OUTPUTS))

@@ -198,7 +198,7 @@ cdef inline bint cast_long(const Long* source, Py_ssize_t count, Staged* out) no
     cdef Long spread = 0, offset = 1 << 23 if <Long>-1 < 0 else 0
     for i in range(count):
         out[i] = <Staged><int32_t>source[i]
-        spread |= source[i] + offset
+        spread |= <Long>(<uint64_t>source[i] + offset)
     return spread >> 24 == 0 or cast(source, count, out)
 
 

@@ -88,7 +88,8 @@ cdef inline Terms no_terms(Sample s, const double* option) noexcept nogil:
 
 cdef bint run_long_piece(const Job* job, Py_ssize_t start, Py_ssize_t count,
                          Totals* totals) noexcept nogil:
-    """Declines, leaving the totals as they were, if any input needs staging or is bad."""
+    """Declines if any array needs staging, or if input is bad: short pieces then find the culprit.
+    Outputs may have been written by then, but a call in place has checked its input first."""
     cdef Totals sums = totals[0]
     cdef Piece p
     describe_piece(&p, job, start, count)

@@ -152,7 +152,7 @@ cdef inline bint sweep(ElementFormula formula, bint cheap, bint derivatives, Ext
             else:
                 i = done
         add(total, sum_of_lanes(part))
-        if weighing:
+        if weighing:  # any bad weight spoils the total, which the caller looks at
             add(p.weight_total, INFINITY if any_lane(least < 0) else sum_of_lanes(weights))
     return True
 

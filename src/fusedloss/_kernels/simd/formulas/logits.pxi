@@ -64,12 +64,6 @@ cdef inline Slopes soft_cross_entropy_slope(const Entry* x) noexcept nogil:
                   e * rest * (total * x.row.model.inverse * x.formula.sharpness))
 
 
-cdef bint checks_its_target(const Job* job) noexcept nogil:
-    """Plain cross-entropy does, in the pass that sums its terms."""
-    return (is_named(&job.formula, "softmax_cross_entropy") and job.stage >= COMPUTE
-            and not job.class_weight and job.formula.option[0] == 0)
-
-
 cdef void softmax_cross_entropy(Panel* p) noexcept nogil:
     cdef bint labels = p.job.target_kind == LABELS, smoothing = p.job.formula.option[0] != 0
     normalise(p, p.job.grad.data != NULL)

@@ -76,14 +76,17 @@ cdef inline Vec growth(double c, Vec d, Vec level, Vec grown) noexcept nogil:
 cdef inline Terms tweedie_terms(Sample s, double a, Vec value, Vec rising,
                                 Vec falling) noexcept nogil:
     """The gradient's two terms are exp(az) and y·exp(bz)."""
-    cdef Mask zero = s.y == 0
-    # An infinite term wins over the NaN that it leaves behind.
-    cdef Vec deviance = where(zero, rising * (1 / a), vmax(0, vmin(value, INFINITY)))
-    cdef Terms t = terms(nan_where(is_nan(s.z) | is_nan(s.y), deviance),
-                         rising - unless(zero, falling),
-                         muladd(a, rising, (1 - a) * unless(zero, falling)))
+    falling = unless(s.y == 0, falling)
+    cdef Terms t = terms(value, rising - falling, muladd(a, rising, (1 - a) * falling))
     t.bad_target = (s.y < 0) | (s.y == INFINITY)
     return t
+
+
+cdef inline Terms with_limits(Sample s, double a, Vec value, Vec rising,
+                              Vec falling) noexcept nogil:
+    """For a value that takes log y. An infinite term wins over the NaN that it leaves behind."""
+    value = where(s.y == 0, rising * (1 / a), vmax(0, vmin(value, INFINITY)))
+    return tweedie_terms(s, a, nan_where(is_nan(s.z) | is_nan(s.y), value), rising, falling)
 
 
 cdef inline Terms tweedie(Sample s, const double* option) noexcept nogil:
@@ -92,18 +95,18 @@ cdef inline Terms tweedie(Sample s, const double* option) noexcept nogil:
     cdef Vec level = joined(powered.mantissa, powered.exponent)
     cdef Vec d = less_doublings(s.z, y.exponent, True) - s.prelude
     cdef Vec rising = vexp(a * s.z), falling = times_exp(y, b * s.z)
-    return tweedie_terms(s, a, growth(a, d, level, rising) - growth(b, d, level, falling), rising,
-                         falling)
+    return with_limits(s, a, growth(a, d, level, rising) - growth(b, d, level, falling), rising,
+                       falling)
 
 
 cdef inline Terms poisson(Sample s, const double* option) noexcept nogil:
     cdef Vec d = s.prelude, mean = vexp(s.z)
-    return tweedie_terms(s, 1, muladd(-s.y, d, growth(1, d, s.y, mean)), mean, s.y)
+    return with_limits(s, 1, muladd(-s.y, d, growth(1, d, s.y, mean)), mean, s.y)
 
 
 cdef inline Terms gamma_deviance(Sample s, const double* option) noexcept nogil:
     cdef Vec d = s.prelude, ratio = times_exp(split_target(s), -s.z)
-    cdef Terms t = tweedie_terms(s, 0, d - growth(-1, d, 1, ratio), 1, ratio)
+    cdef Terms t = with_limits(s, 0, d - growth(-1, d, 1, ratio), 1, ratio)
     t.bad_target = t.bad_target | (s.y == 0)
     return t
 
@@ -117,6 +120,8 @@ cdef inline Terms halfway_tweedie(Sample s, const double* option) noexcept nogil
     cdef Vec root = s.prelude, gap = root - vsqrt(s.y)
     # The roots' own rounding. The offset takes in the 0/0 where both vanish.
     cdef Mask noise = vabs(gap) < muladd(root, 2 / FIRST_WHOLE, SMALLEST_NORMAL)
-    cdef Terms t = tweedie_terms(s, 0.5, 0, root, s.y / root)
-    t.value = unless(noise, 2 * gap * (gap / vmin(LARGEST, root)))
-    return t
+    cdef Vec value = 2 * gap * (gap / vmin(LARGEST, root)), falling = s.y / root
+    if unlikely(any_lane(root == 0)):  # y/√μ can be finite even so, and then it is all that counts
+        falling = where(root == 0, times_exp(split_target(s), -0.5 * s.z), falling)
+        value = where(root == 0, nan_where(is_nan(s.y), 2 * falling), value)
+    return tweedie_terms(s, 0.5, unless(noise, value), root, falling)

@@ -1,4 +1,5 @@
-# Finds a formula by its name. Common options have shorter forms of their own.
+# Finds a formula by its name, and tells the loops what they need to know of it. Common
+# options have shorter forms of their own.
 
 cdef void element_formula(const Formula* f, const Piece* p, Totals* totals) noexcept nogil:
     if is_named(f, "mse"):
@@ -42,9 +43,15 @@ cdef void element_formula(const Formula* f, const Piece* p, Totals* totals) noex
 
 
 cdef bint is_bound_by_memory(const Formula* f) noexcept nogil:
-    """Only a formula with no prelude may be listed."""
+    """Only a formula with no prelude and no `ignore_index` may be listed."""
     return (is_named(f, "mse") or is_named(f, "mae") or is_named(f, "huber")
             or is_named(f, "pinball") or is_named(f, "hinge"))
+
+
+cdef bint checks_its_target(const Job* job) noexcept nogil:
+    """Plain cross-entropy does, in the pass that sums its terms."""
+    return (is_named(&job.formula, "softmax_cross_entropy") and job.stage >= COMPUTE
+            and not job.class_weight and job.formula.option[0] == 0)
 
 
 cdef void row_formula(Panel* p) noexcept nogil:

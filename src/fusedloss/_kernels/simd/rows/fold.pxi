@@ -18,9 +18,10 @@ cdef inline void accumulate(Sums* total, const Sums* terms, int count, Rule rule
         total.of[0] = total.of[0] + vmin(total.of[1], terms.of[0])
         total.of[1] = vmax(terms.of[0], total.of[1])
         return
-    if rule == ADD_CHECKED:  # the extremes of the first term go in the last places
+    if rule == ADD_CHECKED:  # the extremes of the first term go in the last two places
+        total.of[0] = total.of[0] + vabs(terms.of[0])  # so that only NaN makes NaN
         total.of[2], total.of[3] = vmin(terms.of[0], total.of[2]), vmax(terms.of[0], total.of[3])
-    for n in range(count):
+    for n in range(1 if rule == ADD_CHECKED else 0, count):
         total.of[n] = (vmax(terms.of[n], total.of[n]) if is_maximum(rule)
                        else total.of[n] + terms.of[n])
 
@@ -111,7 +112,7 @@ cdef inline void find_sums(const Walk* w, Entry* x, Term term, Sums* part, int c
         if step:  # an infinite sum leaves NaN as its rounding error
             part.of[n] = total.of[n] + (part.of[n] + unless(is_nan(error.of[n]), error.of[n]))
     if rule == ADD_CHECKED:
-        part.of[0] = where((part.of[2] < 0) | (part.of[3] > 1), INFINITY, part.of[0])
+        part.of[0] = part.of[0] + only((part.of[2] < 0) | (part.of[3] > 1), INFINITY)
 
 
 cdef inline void fold_lines(Panel* p, Term term, int count, Rule rule, int reads,

@@ -43,7 +43,7 @@ cdef struct Line:
     real* target
     real* grad
     real* hess
-    real peak  # the first step of a block that holds the maximum
+    real peak  # the first step of a block that holds the maximum, unless the ragged end does
 
 cdef struct Panel:
     const Job* job
@@ -89,6 +89,7 @@ cdef inline bint needs(const Job* job, int buffer) noexcept nogil:
 
 
 cdef inline bint has_long_lines(const Plan* plan) noexcept nogil:
+    """Such a line is longer than PANEL_BYTES, so it is alone in its panel."""
     return plan.chunks > 1 and not plan.across
 
 

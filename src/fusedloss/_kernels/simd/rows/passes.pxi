@@ -42,7 +42,7 @@ cdef inline void write_lines(Panel* p, Slope slope, int reads, bint across) noex
     cdef Fetches ahead
     cdef Row row
     cdef Entry x
-    cdef Slopes apart[2]
+    cdef Slopes held[2]
     cdef Py_ssize_t places[2]
     cdef Py_ssize_t step, label
     cdef bint afresh = p.job.plan.chunks > 1  # such rows have left the cache since the last pass
@@ -59,7 +59,7 @@ cdef inline void write_lines(Panel* p, Slope slope, int reads, bint across) noex
             places[0], places[1] = last_vector(&w), max(0, min(label, last_vector(&w)))
         for n in range(0 if across else 2):
             enter_at(&w, places[n], &x)
-            apart[n] = slope(&x)
+            held[n] = slope(&x)
         x.index = indices_at(&w, 0)
         for step in range(w.steps):
             if unlikely(afresh):
@@ -68,7 +68,7 @@ cdef inline void write_lines(Panel* p, Slope slope, int reads, bint across) noex
             store_slopes(grad, hess, step * w.stride, slope(&x), &row, across)
             x.index = x.index + <real>(1 if across else LANES)
         for n in range(0 if across else 2):
-            store_slopes(grad, hess, places[n], apart[n], &row, across)
+            store_slopes(grad, hess, places[n], held[n], &row, across)
 
 
 cdef inline void differentiate(Panel* p, Slope slope, int reads) noexcept nogil:

@@ -20,11 +20,12 @@ cdef enum Rule:
     ADD, MAXIMUM
     PEAK  # a maximum, whose place in the line is noted
     ADD_BUT_ONE  # after PEAK, where its term is 1: leaves that out, so the others keep their digits
-    ADD_CHECKED  # the first term is a probability, and one outside [0, 1] makes its sum infinite
+    ADD_CHECKED  # at most two terms. Where the first is outside [0, 1], it counts as infinite
     SOFTMAX  # merges two softmaxes
 
 ctypedef void (*Term)(const Entry*, Sums*) noexcept nogil
 ctypedef void (*RowStep)(Row*, const Sums*, const Formula*) noexcept nogil
+# A slope may be evaluated twice, and where it will be overwritten, it may not be told of the label.
 ctypedef Slopes (*Slope)(const Entry*) noexcept nogil
 
 # How to step through a tile's lines.
@@ -49,7 +50,7 @@ cdef inline Walk walk(const Panel* p, int reads, bint across) noexcept nogil:
     w.ragged = 0 if across else <size_t>p.width % LANES
     w.one_hot = not reads & T or reads & OR_LABEL and not has_rows(job)
     w.lent = not across and lends_gradient(job)
-    w.kept = p.keeps_exps and (job.plan.chunks == 1 or w.lent)
+    w.kept = p.keeps_exps and (w.lent or job.plan.chunks == 1 and needs(job, EXPS))
     w.teacher_kept = needs(job, TEACHER_EXPS)
     w.class_weight = <const real*>job.class_weight
     return w
