@@ -4,12 +4,12 @@ CHECKS := long sanitizers clang no-openmp wide-registers wheel pythons old-cpus 
 .PHONY: wheel $(CHECKS:%=check-%)
 
 KERNEL_TESTS ?= @tests/kernel_tests.txt
-VARIANT_TESTS ?= $(KERNEL_TESTS) $(wildcard tests/test_linear_*.py)
-EMULATED_TESTS ?= $(patsubst %,tests/test_%.py,instruction_sets special_values textbook row_functions)
+VARIANT_TESTS ?= $(KERNEL_TESTS) $(wildcard tests/linear/test_linear_*.py)
+EMULATED_TESTS ?= $(patsubst %,tests/%.py,kernels/test_instruction_sets losses/test_special_values test_textbook test_row_functions)
 PYTHONS ?= python3.12 python3.13
 
 check-long: $(VENV)/has-kernel-test $(VENV)/built
-	$(BIN)/python -m pytest tests/test_properties.py --hypothesis-profile=long $(ARGS)
+	$(BIN)/python -m pytest tests/losses/test_properties.py --hypothesis-profile=long $(ARGS)
 
 # ---- Other builds. Each goes into a folder of its own, and leaves the checkout's alone. ----
 
@@ -88,5 +88,5 @@ check-old-cpus: wheel
 
 # LINUX is the image of a kernel for x86-64. Bochs is slow, so this runs one file.
 check-avx512: wheel
-	tools/checks/on_avx512.sh $(LINUX) $(WHEEL_VENV) -m pytest -q tests/test_instruction_sets.py \
+	tools/checks/on_avx512.sh $(LINUX) $(WHEEL_VENV) -m pytest -q tests/kernels/test_instruction_sets.py \
 	    -k avx512 $(ARGS)

@@ -194,7 +194,7 @@ def test_bad_options_are_named(bad):
 
 
 def test_the_training_example(tmp_path):
-    script, plot = Path(__file__).parents[1] / "examples" / "train_linear.py", tmp_path / "plot.png"
+    script, plot = Path(__file__).parents[2] / "examples" / "train_linear.py", tmp_path / "plot.png"
     printed = subprocess.check_output([sys.executable, script, plot], text=True)
     ends = dict(re.findall(r"(.*): accuracy .* ([\d.]+)% at the end", printed))
     assert float(ends["logistic"]) > 80
