@@ -146,7 +146,7 @@ def test_a_linear_risk_touches_nothing_outside(loss, dtype, isa):
 def good_and_bad_calls(z, y, weight, out):
     loss = fl.SoftmaxCrossEntropy(class_weight=[1, 2, 3], ignore_index=-100)
     loss.value_grad_hess(z, y, sample_weight=weight, reduction="none", grad_out=out)
-    loss._tally(z, y, weight)
+    loss.tally(z, y, weight)
     fl.Huber().value_and_grad(z.tolist()[:2], 0)
     fl.softmax(z), fl.accuracy(z, y)
     for arguments, keywords in [

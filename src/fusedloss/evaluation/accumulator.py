@@ -78,7 +78,7 @@ def _tally(
         return on_dask.tally(loss, given, progress)
     prediction = as_array(prediction, "prediction")
     if prediction.size <= batching.BATCH_SIZE and not progress:
-        return Totals(loss._tally(prediction, target, sample_weight))
+        return Totals(loss.tally(prediction, target, sample_weight))
     arrays = [prediction, *map(as_array, given[1:], batching.ARGUMENTS[1:])]
     totals = Totals()
     # Not `sum`: a traceback would keep its generator alive, and with it the bar on the screen.

@@ -44,7 +44,7 @@ class Batch(NamedTuple):
     def tally(self, loss: Loss, threads: int = 0) -> Totals:
         prediction, target = self.arrays[:2]
         try:
-            return Totals(loss._tally(prediction, target, self.sample_weight, threads=threads))
+            return Totals(loss.tally(prediction, target, self.sample_weight, threads=threads))
         except BadValue as error:
             origin = self.origins[ARGUMENTS.index(error.argument)]
             index = tuple(map(sum, zip(error.index, origin, strict=True)))
@@ -128,4 +128,4 @@ def _match_axes(loss: Loss, shapes: Sequence[Shape]) -> list[Axes]:
 def _try_shapes(loss: Loss, shapes: Sequence[Shape]) -> None:
     """Leave the rules for shapes to the loss, by calling it on stand-ins that take no memory."""
     with suppress(BadValue):
-        loss._tally(*(np.broadcast_to(0.0, shape) for shape in shapes))
+        loss.tally(*(np.broadcast_to(0.0, shape) for shape in shapes))

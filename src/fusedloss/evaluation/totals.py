@@ -29,7 +29,7 @@ class Result(NamedTuple):
 
 @dataclass
 class Totals:
-    """The sums of `Loss._tally`, each with the rounding error that adding them has left out."""
+    """The sums of `Loss.tally`, each with the rounding error that adding them has left out."""
 
     sums: tuple[float, ...] = (0.0,) * 5
     errors: tuple[float, ...] = (0.0,) * 5

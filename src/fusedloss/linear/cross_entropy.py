@@ -216,9 +216,7 @@ def _sweep(
     target = as_array(target, "target")
     weights = as_array(1 if sample_weight is None else sample_weight, "sample_weight")
     logits_shape = (*shape, classes)
-    denominator = loss._kernel.check(
-        stand_in(logits_shape, layer.dtype), target, weights, reduction
-    )
+    denominator = loss.kernel.check(stand_in(logits_shape, layer.dtype), target, weights, reduction)
     weights = as_numbers(weights)
     if reduction == "mean" and denominator:
         loss, weights, denominator = rescaled(loss, weights, denominator)

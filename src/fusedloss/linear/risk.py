@@ -107,7 +107,7 @@ class LinearRisk:
             self._outputs = self._count_classes(as_numbers(y).reshape(-1)[counted])
         try:
             scores = stand_in((samples, self._outputs), np.dtype(np.float64))
-            self._denominator = self._loss._kernel.check(scores, y, weights, "mean")
+            self._denominator = self._loss.kernel.check(scores, y, weights, "mean")
         except BadValue as error:
             name = "y" if error.argument == "target" else error.argument
             raise BadValue(name, error.index, error.value, error.problem) from None
@@ -148,7 +148,7 @@ class LinearRisk:
     def _total_loss(self, theta: Vector, *, with_grad: bool) -> tuple[float, Any]:
         coef, intercept = self._parts(theta)
         return self._design.total_loss(
-            self._loss._kernel, coef, intercept, self._target, self._weights, with_grad=with_grad
+            self._loss.kernel, coef, intercept, self._target, self._weights, with_grad=with_grad
         )
 
     def _value_and_grad(self, theta: Vector, penalty: Penalty) -> tuple[float, Vector]:

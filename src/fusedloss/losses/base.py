@@ -28,7 +28,7 @@ class Loss:
 
     name: ClassVar[str]
     takes: ClassVar[Takes]
-    _kernel: ClassVar[Kernel]  # one for each instance, but not an option
+    kernel: ClassVar[Kernel]  # one for each instance, but not an option
     __dataclass_fields__: ClassVar[dict[str, Any]]
 
     def __init_subclass__(cls) -> None:
@@ -37,7 +37,7 @@ class Loss:
             BY_NAME[cls.name] = cls
 
     def __post_init__(self) -> None:
-        self._keep("_kernel", self._build())
+        self._keep("kernel", self._build())
 
     def _build(self) -> Kernel:
         """Checks the options, and makes the kernel."""
@@ -91,7 +91,7 @@ class Loss:
         reduction: Reduction = "mean",
     ) -> Any:
         """The weighted mean or sum as a float, or with `reduction="none"` each sample's loss."""
-        return self._kernel.value(prediction, target, sample_weight, reduction)
+        return self.kernel.value(prediction, target, sample_weight, reduction)
 
     @overload
     def value_and_grad(
@@ -126,7 +126,7 @@ class Loss:
 
         `grad_out` receives the gradient. It may be the prediction itself.
         """
-        return self._kernel.derivatives(prediction, target, sample_weight, reduction, 1, grad_out)
+        return self.kernel.derivatives(prediction, target, sample_weight, reduction, 1, grad_out)
 
     @overload
     def value_grad_hess(
@@ -161,11 +161,11 @@ class Loss:
         hess_out: Array | None = None,
     ) -> Any:
         """The value, its gradient, and the diagonal of its Hessian, from one pass."""
-        return self._kernel.derivatives(
+        return self.kernel.derivatives(
             prediction, target, sample_weight, reduction, 2, grad_out, hess_out
         )
 
-    def _tally(
+    def tally(
         self,
         prediction: ArrayLike,
         target: ArrayLike,
@@ -174,7 +174,7 @@ class Loss:
         threads: int = 0,
     ) -> tuple[float, float, float, float, float]:
         """(sum, the mean's denominator, samples counted, weight of hits, sample weight)."""
-        return self._kernel.tally(prediction, target, sample_weight, threads)
+        return self.kernel.tally(prediction, target, sample_weight, threads)
 
 
 class ElementwiseLoss(Loss):

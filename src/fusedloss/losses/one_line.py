@@ -36,14 +36,14 @@ class LossFunction(Protocol):
 
 def one_line(loss: type[Loss]) -> LossFunction:
     """The function that takes the class's options and a call's arguments together."""
-    default = loss()._kernel
+    default = loss().kernel
 
     @lru_cache(maxsize=64, typed=True)
     def remembered(**options: Any) -> Kernel:
         # A tensor is hashable too, but can change between calls.
         if any(hasattr(value, "__len__") for value in options.values()):
             raise TypeError("only plain numbers are remembered")
-        return loss(**options)._kernel
+        return loss(**options).kernel
 
     def function(
         prediction: ArrayLike,
@@ -57,7 +57,7 @@ def one_line(loss: type[Loss]) -> LossFunction:
             kernel = remembered(**options) if options else default
         except TypeError:
             kernel = None
-        return (kernel or loss(**options)._kernel).value(
+        return (kernel or loss(**options).kernel).value(
             prediction, target, sample_weight, reduction
         )
 
