@@ -17,8 +17,6 @@ os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
 Call = Callable[[], Any]
 Case = tuple[str, tuple[int, ...], list[Call]]  # a name, the input's shape, ours and theirs
 
-rng = np.random.default_rng(0)
-
 
 def torch_cases() -> Iterator[Case]:
     """Forward and backward passes on float32, beside eager PyTorch."""
@@ -64,89 +62,6 @@ def torch_cases() -> Iterator[Case]:
         yield case("sigmoid_focal_loss", mean_focal, focal, x, y)
 
 
-def numpy_focal(z: Any, data: Any) -> tuple[Any, Any]:
-    """Focal loss with γ = 2, derived by hand."""
-    sign = 2 * data.get_label() - 1
-    p = 1 / (1 + np.exp(-sign * z))
-    q, log_p = 1 - p, np.log(p)
-    slope = q * q * (2 * p * log_p - q)
-    hess = p * q * q * (2 * log_p * (q - 2 * p) + 5 * q)
-    return sign * slope, np.maximum(hess, -slope)
-
-
-def numpy_focal_metric(z: Any, data: Any) -> tuple[str, float]:
-    p = 1 / (1 + np.exp((1 - 2 * data.get_label()) * z))
-    return "focal", float(np.mean(-((1 - p) ** 2) * np.log(p)))
-
-
-def numpy_softmax(factor: float, z: Any, data: Any) -> tuple[Any, Any]:
-    p = np.exp(z - z.max(axis=1, keepdims=True))
-    p /= p.sum(axis=1, keepdims=True)
-    hess = factor * p * (1 - p)
-    p[np.arange(len(p)), data.get_label().astype(int)] -= 1
-    return p, hess
-
-
-def booster_cases(
-    adapter: Any, dataset: Callable[..., Any], dtype: str, order: Any, softmax_factor: float
-) -> Iterator[Case]:
-    """One round's call, on scores laid out as the booster has them, beside NumPy."""
-
-    def metric_value(metric: Callable[..., Any], *arguments: Any) -> Any:
-        return metric(*arguments)[1]
-
-    focal, softmax = fl.SigmoidFocal(), fl.SoftmaxCrossEntropy()
-    for rows in [1000, 1_000_000]:
-        features = rng.normal(size=(rows, 1))
-        z, data = rng.normal(size=rows).astype(dtype), dataset(features, rng.integers(2, size=rows))
-        objectives = adapter.objective(focal), numpy_focal
-        yield "focal objective", z.shape, [partial(f, z, data) for f in objectives]
-        metrics = adapter.metric(focal), numpy_focal_metric
-        yield "focal metric", z.shape, [partial(metric_value, f, z, data) for f in metrics]
-        z = rng.normal(size=(rows, 10)).astype(dtype, order=order)
-        data = dataset(features, rng.integers(10, size=rows))
-        objectives = adapter.objective(softmax), partial(numpy_softmax, softmax_factor)
-        yield "softmax objective", z.shape, [partial(f, z, data) for f in objectives]
-
-
-def lightgbm_cases() -> Iterator[Case]:
-    import lightgbm
-
-    from fusedloss.integrations import lightgbm as adapter
-
-    def dataset(X: Any, y: Any) -> Any:
-        return lightgbm.Dataset(X, y, params={"verbose": -1}).construct()
-
-    return booster_cases(adapter, dataset, "float64", "F", 10 / 9)
-
-
-def xgboost_cases() -> Iterator[Case]:
-    import xgboost
-
-    from fusedloss.integrations import xgboost as adapter
-
-    return booster_cases(adapter, xgboost.DMatrix, "float32", "C", 2)
-
-
-def sklearn_cases() -> Iterator[Case]:
-    """A whole scoring call, the model's prediction included, beside the built-in scorer."""
-    from sklearn.linear_model import LogisticRegression, Ridge
-    from sklearn.metrics import get_scorer
-
-    from fusedloss.integrations.sklearn import scorer
-
-    for rows in [1000, 500_000]:
-        X, y = rng.normal(size=(rows, 20)), rng.integers(10, size=rows)
-        text = np.array(list("abcdefghij"))[y]
-        for loss, name, model, target in [
-            (fl.SoftmaxCrossEntropy(), "neg_log_loss", LogisticRegression(), text),
-            (fl.MSE(), "neg_mean_squared_error", Ridge(), y.astype(float)),
-        ]:
-            model.fit(X[:1000], target[:1000])
-            scorers = scorer(loss), get_scorer(name)
-            yield name, X.shape, [partial(f, model, X, target) for f in scorers]
-
-
 def largest(values: Any) -> float:
     """The largest magnitude in a number, an array or a tensor."""
     return abs(values) if isinstance(values, float) else float(abs(values).max())
@@ -166,9 +81,6 @@ def milliseconds(seconds: float) -> str:
 
 LIBRARIES = {
     "torch": (torch_cases, "PyTorch"),
-    "lightgbm": (lightgbm_cases, "NumPy"),
-    "xgboost": (xgboost_cases, "NumPy"),
-    "sklearn": (sklearn_cases, "Built-in scorer"),
 }
 
 
