@@ -1,7 +1,6 @@
-"""Race the fused linear layers against their peers: `python -m benchmarks.linear`."""
+"""Race the linear risk against its peers: `python -m benchmarks.linear`."""
 
 import argparse
-import tracemalloc
 from collections.abc import Iterator
 from contextlib import nullcontext
 from functools import partial
@@ -32,7 +31,6 @@ RISKS: list[RiskCase] = [
     (60_000, 784, 10, "float64", "C"),
     (1000, 20, 3, "float64", "C"),
 ]
-LAYERS = [(2048, 768, 50_257), (1024, 1024, 128_000), (8192, 256, 8000)]  # tokens, width, classes
 
 rng = np.random.default_rng(0)
 pools = ThreadpoolController()
@@ -112,72 +110,15 @@ def race_risk(samples: int, features: int, classes: int, dtype: str, order: Any)
     )
 
 
-def random_layer(tokens: int, width: int, classes: int) -> tuple[Any, Any, Any]:
-    hidden, weight = (rng.random((n, width), np.float32) - 0.5 for n in (tokens, classes))
-    return hidden, weight, rng.integers(classes, size=tokens)
-
-
-def race_layer(tokens: int, width: int, classes: int) -> str:
-    hidden, weight, target = arrays = random_layer(tokens, width, classes)
-    leaves = [torch.from_numpy(a).requires_grad_() for a in (hidden, weight)]
-    loss = fl.LinearCrossEntropy()
-
-    def plain(hidden: Any, weight: Any, target: Any) -> Any:
-        return functional.cross_entropy(functional.linear(hidden, weight), target)
-
-    def backward(function: Any, **options: Any) -> list[Any]:
-        value = function(*leaves, torch.from_numpy(target), **options)
-        return [value.detach(), *torch.autograd.grad(value, leaves)]
-
-    # Tall chunks, as ours are: its default ones have only a few rows when classes are many.
-    chunking = torch.nn.LinearCrossEntropyOptions(batch_chunk_size=512, chunking_method=None)
-    peers = {
-        "plain": partial(backward, plain),
-        "chunked": partial(backward, functional.linear_cross_entropy, options=chunking),
-    }
-    value, grads = loss.value_and_grad(*arrays)
-    for peer in peers.values():
-        check_agreement([value, *grads[:2]], peer())
-    alone, bare = race(
-        {"value": partial(loss, *arrays), "bare": lambda: hidden @ weight.T}
-    ).values()
-    ours, eager, chunked = race({"ours": partial(loss.value_and_grad, *arrays), **peers}).values()
-    return (
-        f"| {tokens:,} × {width:,} × {classes:,} | {1e3 * alone:.0f} | {alone / bare:.2f}× "
-        f"| {1e3 * ours:.0f} | {eager / ours:.2f}× | {chunked / ours:.2f}× |"
-    )
-
-
-def measure_memory(tokens: int = 8000, width: int = 256, classes: int = 128_000) -> str:
-    arrays = random_layer(tokens, width, classes)
-    tracemalloc.start()
-    _, (d_hidden, d_weight, _) = fl.LinearCrossEntropy().value_and_grad(*arrays)
-    extra = tracemalloc.get_traced_memory()[1] - d_hidden.nbytes - d_weight.nbytes
-    tracemalloc.stop()
-    return f"{tokens:,} × {width} × {classes:,} takes {extra / 2**20:.0f} MiB beyond its outputs."
-
-
 def main() -> None:
-    parts = ["risk", "layer", "memory"]
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=parts, default=parts)
     parser.add_argument("--random", type=int, metavar="N", help="race N risks of random shapes")
     parser.add_argument("--seed", type=int, help="for those shapes")
     options = parser.parse_args()
-    if "risk" in options.only:
-        print("| X | Classes | Type, order | ms | GB/s | scikit-learn | Compiled PyTorch |")
-        print("|---|--:|---|--:|--:|--:|--:|")
-        for case in random_risks(options.random, options.seed) if options.random else RISKS:
-            print(race_risk(*case), flush=True)
-    if "layer" in options.only:
-        print(
-            "\n| Tokens × width × classes | Value, ms | Of the bare product | With gradients, ms "
-            "| PyTorch, plain | PyTorch, chunked |\n|---|--:|--:|--:|--:|--:|"
-        )
-        for layer in LAYERS:
-            print(race_layer(*layer), flush=True)
-    if "memory" in options.only:
-        print(f"\n{measure_memory()}")
+    print("| X | Classes | Type, order | ms | GB/s | scikit-learn | Compiled PyTorch |")
+    print("|---|--:|---|--:|--:|--:|--:|")
+    for case in random_risks(options.random, options.seed) if options.random else RISKS:
+        print(race_risk(*case), flush=True)
 
 
 if __name__ == "__main__":
