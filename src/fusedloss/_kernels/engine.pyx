@@ -17,6 +17,7 @@ from .threads cimport barrier, parallel_for, parallel_team, thread_limit
 import numpy as np
 
 from .._arrays import as_array
+from .._tables import match_names
 from . import faults, outputs
 
 cdef extern from *:

@@ -187,6 +187,10 @@ cdef class Kernel:
         cdef Job job
         cdef Axes axes
         cdef Arrays arrays = Arrays.__new__(Arrays)
+        if type(prediction) is not ndarray or type(target) is not ndarray and target is not None:
+            prediction, target, sample_weight = match_names(
+                prediction, target, sample_weight, self.axis if self.formula.over_classes else None,
+                (self.prediction_name, self.target_name))
         cdef cnp.ndarray z = array_of(prediction, self.prediction_name)
         find_axes(&axes, z, self.find_class_axis(z))
         cdef Py_ssize_t classes = z.shape[axes.class_axis] if axes.class_axis >= 0 else 1
