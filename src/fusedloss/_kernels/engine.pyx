@@ -4,26 +4,21 @@ cimport cython
 cimport numpy as cnp
 from cpython.mem cimport PyMem_RawFree, PyMem_RawMalloc
 from cpython.object cimport PyObject
-from cpython.pycapsule cimport PyCapsule_GetPointer, PyCapsule_New
-from cpython.time cimport monotonic
+from cpython.pycapsule cimport PyCapsule_GetPointer
 from cython cimport floating
 from libc.math cimport INFINITY, NAN
 from libc.stdlib cimport llabs
 from libc.string cimport strncpy
 
 from .job cimport *
-from .threads cimport barrier, parallel_for, parallel_team, thread_limit
+from .recycling cimport new_output
+from .threads cimport barrier, parallel_team, run_tasks, thread_limit
 
 import numpy as np
 
 from .._arrays import as_array
 from .._tables import match_names
 from . import faults, outputs
-
-cdef extern from *:
-    # The first steals the reference that the second makes.
-    object empty_like "PyArray_NewLikeArray"(cnp.ndarray, cnp.NPY_ORDER, cnp.PyArray_Descr*, int)
-    cnp.PyArray_Descr* descriptor "PyArray_DescrFromType"(int)
 
 cnp.import_array()
 cdef object ndarray = np.ndarray
@@ -38,10 +33,8 @@ def install(for_single, for_double):
 
 
 include "operands.pxi"
-include "recycling.pxi"
 include "shapes.pxi"
 include "arrays.pxi"
-include "crowding.pxi"
 include "scheduler.pxi"
 include "kernel.pxi"
 include "linear.pxi"

@@ -50,7 +50,7 @@ def fused_loss(Kernel kernel, const floating[:, :] X, const double[:, :] coef,
     cdef ModelSchedule s
     cdef Py_ssize_t tasks = count_tasks(&model, samples)
     cdef Py_ssize_t work = samples * features * sizeof(floating)
-    cdef int threads = 1 if cores_are_crowded(work) else min(thread_limit(), tasks)
+    cdef int threads = min(thread_limit(), tasks)
     cdef Py_ssize_t coef_bytes = outputs * model.coef_pitch * sizeof(floating)
     s.model, s.job, s.kernels = &model, &job, tables[floating is float]
     s.task_size = round_up(parts(samples, tasks), PADDING)
@@ -67,16 +67,12 @@ def fused_loss(Kernel kernel, const floating[:, :] X, const double[:, :] coef,
     s.scratch = <char*>padded + coef_bytes
 
     cdef double[:, ::1] grads
-    cdef double lost
     s.grads = NULL
     s.grad_step = outputs * (features + 1) + PADDING  # no cache line is shared
     if with_grad:
         grads = np.empty((tasks, s.grad_step))
         s.grads = &grads[0, 0]
-    with nogil:
-        lost = parallel_for(run_model_task, &s, tasks, threads, 1)
-    if threads > 1:
-        note_time_lost(lost, work)
+    run_tasks(run_model_task, &s, tasks, threads, 1, work)
 
     for k in range(1, tasks):
         merge(s.totals, s.totals + k)

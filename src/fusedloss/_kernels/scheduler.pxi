@@ -49,23 +49,19 @@ cdef inline double busy_threads(Py_ssize_t pieces, int threads) noexcept nogil:
     return <double>pieces / parts(pieces, threads)
 
 
-cdef double run_tasks(Schedule* s, int threads) noexcept nogil:
-    """Returns the seconds that threads cost, if they did not help."""
+cdef int run_schedule(Schedule* s, int threads, Py_ssize_t work) except -1:
     cdef const Job* job = s.job
-    cdef Py_ssize_t task, grain
-    if threads == 1:
-        for task in range(s.tasks):
-            run_task(s, task, 0)
-    elif busy_threads(job.plan.chunks, threads) > 1.2 * busy_threads(s.tasks, threads):
-        parallel_team(run_member, s, threads)
-    else:
-        # One stretch for each thread keeps fresh pages and caches to itself. Skipped rows make
-        # the work uneven, and need finer shares.
-        grain = parts(s.tasks, threads)
-        if job.formula.over_classes and not job.plan.across and may_skip(job):
-            grain = parts(grain, 8)
-        return parallel_for(run_task, s, s.tasks, min(threads, s.tasks), grain)
-    return 0
+    if threads > 1 and (busy_threads(job.plan.chunks, threads)
+                        > 1.2 * busy_threads(s.tasks, threads)):
+        with nogil:
+            parallel_team(run_member, s, threads)
+        return 0
+    # One stretch for each thread keeps fresh pages and caches to itself. Skipped rows make
+    # the work uneven, and need finer shares.
+    cdef Py_ssize_t grain = parts(s.tasks, threads)
+    if job.formula.over_classes and not job.plan.across and may_skip(job):
+        grain = parts(grain, 8)
+    return run_tasks(run_task, s, s.tasks, threads, grain, work)
 
 
 cdef Py_ssize_t work_in(const Job* job, bint single) noexcept:
@@ -85,7 +81,6 @@ cdef Totals execute(Job* job, bint single, int threads) except *:
     tables[single].plan(job)
 
     cdef Schedule s
-    cdef double lost
     cdef Py_ssize_t work = work_in(job, single), task
     s.job, s.run, s.tasks, s.task_size = job, tables[single].run, 1, job.samples
     if job.samples * job.classes > TASK_VALUES:
@@ -93,7 +88,7 @@ cdef Totals execute(Job* job, bint single, int threads) except *:
         s.task_size = round_up(s.task_size, job.plan.batch)
         s.tasks = parts(job.samples, s.task_size)
     s.scratch_step = round_up(job.plan.scratch_bytes, CACHE_LINE) + GAP
-    if work < 2 * THREAD_BYTES or cores_are_crowded(work):
+    if work < 2 * THREAD_BYTES:
         threads = 1
     else:
         threads = min(threads or thread_limit(), work // THREAD_BYTES,
@@ -108,14 +103,10 @@ cdef Totals execute(Job* job, bint single, int threads) except *:
     s.scratch = aligned(memory)
     s.shared = s.scratch + scratch_bytes
     s.totals = <Totals*>(s.shared + shared_bytes)
-    if work <= THREAD_BYTES // 2:  # too short to be worth releasing the GIL
-        run_tasks(&s, 1)
-    else:
-        with nogil:
-            lost = run_tasks(&s, threads)
-        if threads > 1:
-            note_time_lost(lost, work)
-    for task in range(s.tasks):
-        merge(&totals, s.totals + task)
-    PyMem_RawFree(memory)
+    try:
+        run_schedule(&s, threads, work)
+        for task in range(s.tasks):
+            merge(&totals, s.totals + task)
+    finally:
+        PyMem_RawFree(memory)
     return totals

@@ -1,9 +1,17 @@
-# Recycles the memory of large outputs.
-#
-# malloc gives a large block back to the system when it is freed, and the system clears every page
-# of the next one. That takes longer than most losses do, and a training loop would pay it on each
-# step. So the last blocks to be freed are kept for the next outputs of the same size. They are
-# marked as free, so the system can take their pages whenever it needs them.
+"""Recycles the memory of large outputs.
+
+malloc gives a large block back to the system when it is freed, and the system clears every page
+of the next one. That takes longer than most losses do, and a training loop would pay it on each
+step. So the last blocks to be freed are kept for the next outputs of the same size. They are
+marked as free, so the system can take their pages whenever it needs them.
+"""
+
+cimport numpy as cnp
+from cpython.object cimport PyObject
+from cpython.pycapsule cimport PyCapsule_GetPointer, PyCapsule_New
+from libc.string cimport strncpy
+
+cnp.import_array()
 
 cdef extern from *:
     """
@@ -34,6 +42,10 @@ cdef extern from *:
     PyObject* PyDataMem_DefaultHandler
     object PyDataMem_SetHandler(object)
     object PyDataMem_GetHandler()
+
+    # The first steals the reference that the second makes.
+    object empty_like "PyArray_NewLikeArray"(cnp.ndarray, cnp.NPY_ORDER, cnp.PyArray_Descr*, int)
+    cnp.PyArray_Descr* descriptor "PyArray_DescrFromType"(int)
 
 cdef enum:
     LEAST_RECYCLED = 33554432  # 32 MiB: malloc itself keeps smaller blocks
