@@ -20,6 +20,7 @@ from .losses.binary import (
     sigmoid_focal,
     sigmoid_mse,
 )
+from .losses.custom import custom
 from .losses.multiclass import (
     Brier,
     LogLoss,
@@ -115,6 +116,7 @@ __all__ = [
     "accuracy",
     "binary_log_loss",
     "brier",
+    "custom",
     "dropout",
     "evaluate",
     "get_num_threads",

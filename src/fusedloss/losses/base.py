@@ -2,44 +2,79 @@
 
 from dataclasses import dataclass, fields
 from functools import partial
-from typing import Any, ClassVar, Literal, Self, TypeVar, dataclass_transform, overload
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    ClassVar,
+    Literal,
+    Self,
+    TypeVar,
+    dataclass_transform,
+    overload,
+)
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._arrays import Array, as_array, as_numbers
+from .._arrays import Array, as_array, as_numbers, working_type
 from .._errors import WEIGHT_RULE, BadValue, integer
 from .._kernels import Kernel, Rules
+from .._softmax import softmax
+from .constant_fit import ConstantFit, Vector
+from .constant_search import minimise
+from .curvature import Curvature
+
+if TYPE_CHECKING:
+    from .custom import NumPyKernel
 
 Reduction = Literal["mean", "sum", "none"]
 Scalar = Literal["mean", "sum"]
 Takes = Literal["values", "log_means", "logits", "margins", "probabilities"]
+Target = Literal["values", "labels", "distributions", "scores"]
 
 BY_NAME: dict[str, type["Loss"]] = {}
 _T = TypeVar("_T")
+_COMPUTING = ("__call__", "value_and_grad", "value_grad_hess", "tally", "check", "kernel")
 
 
 @dataclass_transform(frozen_default=True, kw_only_default=True)
 class Loss:
     """A loss with its options: immutable, picklable, and safe to share between threads.
 
-    A subclass lists its options as fields, and builds its kernel from them.
+    A subclass lists its options as fields, and builds its kernel from them. Tools learn all that
+    they need from the public members, and never from the class.
     """
 
     name: ClassVar[str]
-    takes: ClassVar[Takes]
-    kernel: ClassVar[Kernel]  # one for each instance, but not an option
+    takes: Takes
+    """What the prediction is."""
+    targets: ClassVar[tuple[Target, ...]] = ("values",)
+    """What a target may be. "scores" are a teacher's logits."""
+
+    # Options that tools ask for, as they are in a loss that lacks them.
+    ignore_index: int | None = None
+    class_weight: ArrayLike | None = None
+    temperature: float = 1.0
+    softcap: float | None = None
+
+    _evaluator: ClassVar["Kernel | NumPyKernel"]  # one for each instance, but not an option
     __dataclass_fields__: ClassVar[dict[str, Any]]
 
     def __init_subclass__(cls) -> None:
+        for member in _COMPUTING:
+            if getattr(cls, member) is not getattr(Loss, member):
+                raise TypeError(
+                    f"{cls.__name__} overrides {member}, which tools that run the compiled kernel"
+                    " would not see; make a loss of your own with fusedloss.custom"
+                )
         dataclass(cls, frozen=True, kw_only=True, eq=False)
-        if "name" in vars(cls):
+        if isinstance(vars(cls).get("name"), str):
             BY_NAME[cls.name] = cls
 
     def __post_init__(self) -> None:
-        self._keep("kernel", self._build())
+        self._keep("_evaluator", self._build())
 
-    def _build(self) -> Kernel:
+    def _build(self) -> "Kernel | NumPyKernel":
         """Checks the options, and makes the kernel."""
         raise NotImplementedError
 
@@ -63,6 +98,73 @@ class Loss:
 
     def __reduce__(self) -> tuple[partial[Self], tuple[()]]:
         return partial(type(self), **self._options()), ()
+
+    @property
+    def kernel(self) -> Kernel | None:
+        """The compiled kernel, for tools that fuse it with other work. `custom` has none."""
+        return self._evaluator if isinstance(self._evaluator, Kernel) else None
+
+    @property
+    def class_axis(self) -> int | None:
+        """The prediction's axis that one sample spans, or None if the loss is elementwise."""
+        return None
+
+    @property
+    def columns(self) -> int | None:
+        """The number of classes or outputs, where an option with an entry for each fixes it."""
+        lists = [x for x in self._options().values() if isinstance(x, np.ndarray | tuple)]
+        return len(lists[0]) if lists else None
+
+    @property
+    def is_log_likelihood(self) -> bool:
+        """Whether exp of the mean is a perplexity."""
+        return False
+
+    @property
+    def has_kinks(self) -> bool:
+        """Whether the gradient jumps."""
+        return False
+
+    @property
+    def curvature(self) -> Curvature:
+        """What a booster divides the gradient by."""
+        return Curvature("secant" if self.takes == "values" else "unit_step")
+
+    def inverse_link(self, scores: ArrayLike) -> Array:
+        """Probabilities from logits, and means from their logarithms. Other scores are kept."""
+        z = as_numbers(as_array(scores, "scores"))
+        if self.takes not in ("logits", "log_means"):
+            return z
+        z = z.astype(working_type(z.dtype), copy=False)
+        return np.exp(z) if self.takes == "log_means" else self._probabilities(z)
+
+    def best_constant(
+        self,
+        target: ArrayLike,
+        *,
+        sample_weight: ArrayLike | None = None,
+        classes: int | None = None,
+    ) -> Any:
+        """The raw prediction for one row, or a float, whose mean loss over all the rows is least.
+
+        `classes` defaults to the largest label + 1. Where the loss has no minimum, as when a class
+        never occurs, the result is finite and its loss is within 1e-9 of the limit.
+
+        >>> import fusedloss as fl
+        >>> fl.Pinball(quantile=0.75).best_constant([1, 2, 3, 4, 50])
+        4.0
+        """
+        fit = ConstantFit(self, target, sample_weight, classes)
+        with np.errstate(all="ignore"):  # a search may overshoot
+            best = self._best_constant(fit)
+        return best.item() if best.size == 1 else best.reshape(fit.shape)
+
+    def _best_constant(self, fit: ConstantFit) -> Vector:
+        """A loss with a closed form overrides this."""
+        return minimise(fit)
+
+    def _probabilities(self, logits: Array) -> Array:
+        raise NotImplementedError
 
     @overload
     def __call__(
@@ -91,7 +193,7 @@ class Loss:
         reduction: Reduction = "mean",
     ) -> Any:
         """The weighted mean or sum as a float, or with `reduction="none"` each sample's loss."""
-        return self.kernel.value(prediction, target, sample_weight, reduction)
+        return self._evaluator.value(prediction, target, sample_weight, reduction)
 
     @overload
     def value_and_grad(
@@ -126,7 +228,9 @@ class Loss:
 
         `grad_out` receives the gradient. It may be the prediction itself.
         """
-        return self.kernel.derivatives(prediction, target, sample_weight, reduction, 1, grad_out)
+        return self._evaluator.derivatives(
+            prediction, target, sample_weight, reduction, 1, grad_out
+        )
 
     @overload
     def value_grad_hess(
@@ -161,7 +265,7 @@ class Loss:
         hess_out: Array | None = None,
     ) -> Any:
         """The value, its gradient, and the diagonal of its Hessian, from one pass."""
-        return self.kernel.derivatives(
+        return self._evaluator.derivatives(
             prediction, target, sample_weight, reduction, 2, grad_out, hess_out
         )
 
@@ -174,11 +278,26 @@ class Loss:
         threads: int = 0,
     ) -> tuple[float, float, float, float, float]:
         """(sum, the mean's denominator, samples counted, weight of hits, sample weight)."""
-        return self.kernel.tally(prediction, target, sample_weight, threads)
+        return self._evaluator.tally(prediction, target, sample_weight, threads)
+
+    def check(
+        self,
+        prediction: ArrayLike,
+        target: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        *,
+        reduction: str = "mean",
+    ) -> float:
+        """Raises what a call would, but computes no loss. Returns the mean's denominator."""
+        return self._evaluator.check(prediction, target, sample_weight, reduction)
 
 
 class ElementwiseLoss(Loss):
     """A loss with a sample for each element of the prediction."""
+
+    def _probabilities(self, logits: Array) -> Array:
+        lesser_odds = np.exp(-abs(logits))
+        return np.asarray(np.where(logits < 0, lesser_odds, 1) / (1 + lesser_odds))
 
     def _elementwise(
         self, *options: float, target_values: str = "", for_logits: str = ""
@@ -195,13 +314,26 @@ class ElementwiseLoss(Loss):
 class ClassLoss(Loss):
     """A loss with a sample for each row of classes along `axis`."""
 
+    targets: ClassVar[tuple[Target, ...]] = ("labels", "distributions")
     axis: int = -1
 
+    @property
+    def class_axis(self) -> int:
+        return self.axis
+
+    def _probabilities(self, logits: Array) -> Array:
+        if self.softcap is None and self.temperature == 1:
+            return softmax(logits, self.axis)
+        z = logits.astype(np.float64)
+        if self.softcap is not None:
+            z = np.where(z == -np.inf, z, self.softcap * np.tanh(z / self.softcap))
+        return softmax(z / self.temperature, self.axis).astype(logits.dtype)
+
     def _over_classes(self, *options: float, rules: Rules, **settings: Any) -> Kernel:
-        ignore_index = getattr(self, "ignore_index", None)
+        ignore_index = self.ignore_index
         if ignore_index is not None:
             ignore_index = self._keep("ignore_index", integer("ignore_index", ignore_index))
-        settings.setdefault("targets", ["labels", "distributions"])
+        settings.setdefault("targets", self.targets)
         return Kernel(
             self.name,
             options,

@@ -1,8 +1,12 @@
 """Losses for yes-or-no targets y, with z a logit and p = σ(z)."""
 
+import numpy as np
+
 from .._errors import finite, flag, number
 from .._kernels import Kernel
 from .base import ElementwiseLoss
+from .constant_fit import ConstantFit, Vector
+from .curvature import Curvature
 from .one_line import one_line
 
 UNIT_TARGET = (
@@ -33,6 +37,14 @@ class Logistic(ElementwiseLoss):
             self._keep("label_smoothing", number("label_smoothing", self.label_smoothing, 0, 1)),
             target_values=UNIT_TARGET,
         )
+
+    @property
+    def curvature(self) -> Curvature:
+        return Curvature("hessian")
+
+    def _best_constant(self, fit: ConstantFit) -> Vector:
+        # The loss is linear in the target, so one row stands for all.
+        return super()._best_constant(fit.averaged())
 
 
 class SigmoidFocal(ElementwiseLoss):
@@ -98,6 +110,14 @@ class Hinge(ElementwiseLoss):
             target_values="a label must be 1, 0 or -1; for more classes, use multiclass_hinge",
         )
 
+    @property
+    def has_kinks(self) -> bool:
+        return not self.squared
+
+    @property
+    def curvature(self) -> Curvature:
+        return Curvature("constant", 2.0 if self.squared else 1.0)
+
 
 class BinaryLogLoss(ElementwiseLoss):
     """Binary cross-entropy on probabilities: −y·log p − (1 − y)·log(1 − p).
@@ -121,6 +141,12 @@ class BinaryLogLoss(ElementwiseLoss):
             target_values=UNIT_TARGET,
             for_logits="for logits, use logistic (the class Logistic)",
         )
+
+    def _best_constant(self, fit: ConstantFit) -> Vector:
+        # Under eps, giving up on a rare outcome may cost less than its true frequency does.
+        fit = fit.averaged()
+        mean = fit.target_mean()
+        return np.where(fit.values(mean.round()) < fit.values(mean), mean.round(), mean)
 
 
 logistic = one_line(Logistic)

@@ -1,6 +1,6 @@
 """Checks on the loss that a tool or an adapter is given."""
 
-from .base import ClassLoss, Loss
+from .base import Loss
 
 
 def check_loss(loss: object) -> None:
@@ -8,16 +8,16 @@ def check_loss(loss: object) -> None:
         raise TypeError(f"loss must be a loss object, such as fusedloss.Huber(), not {loss!r}")
 
 
-def check_tabular_loss(loss: object) -> None:
+def check_tabular_loss(loss: Loss) -> None:
     """For scores with a row a sample and a column a class."""
     check_loss(loss)
-    if isinstance(loss, ClassLoss) and loss.axis not in (1, -1):
-        raise ValueError(f"the model's classes are on the last axis, not axis={loss.axis}")
+    if loss.class_axis not in (None, 1, -1):
+        raise ValueError(f"the model's classes are on the last axis, not axis={loss.class_axis}")
 
 
 def check_takes_raw_scores(loss: Loss, model: str) -> None:
     if loss.takes == "probabilities":
-        instead = "SoftmaxCrossEntropy" if isinstance(loss, ClassLoss) else "Logistic"
+        instead = "Logistic" if loss.class_axis is None else "SoftmaxCrossEntropy"
         raise ValueError(
             f"{type(loss).__name__} takes probabilities, but {model} gives raw scores;"
             f" use a loss on logits, such as {instead}"

@@ -6,6 +6,8 @@ from numpy.typing import ArrayLike
 from .._errors import finite, number
 from .._kernels import Kernel, Rules
 from .base import ClassLoss
+from .constant_fit import ConstantFit, Vector
+from .curvature import Curvature
 from .one_line import one_line
 
 FOR_LOGITS = "for logits, use softmax_cross_entropy (the class SoftmaxCrossEntropy)"
@@ -52,6 +54,14 @@ class SoftmaxCrossEntropy(ClassLoss):
             else self._keep_per_class("class_weight"),
             weighs_mean=True,
         )
+
+    @property
+    def is_log_likelihood(self) -> bool:
+        return self.class_weight is None and self.label_smoothing == 0
+
+    @property
+    def curvature(self) -> Curvature:
+        return Curvature("hessian")
 
 
 class SoftmaxFocal(ClassLoss):
@@ -101,13 +111,13 @@ class SoftmaxKL(ClassLoss):
 
     name = "softmax_kl"
     takes = "logits"
+    targets = ("scores",)
     temperature: float = 1.0
 
     def _build(self) -> Kernel:
         temperature = _temperature(self.temperature)
         return self._over_classes(
             rules=Rules(for_one_score=_binary("logistic", "Logistic")),
-            targets=["scores"],
             temperature=self._keep("temperature", temperature),
         )
 
@@ -125,12 +135,22 @@ class MulticlassHinge(ClassLoss):
 
     name = "multiclass_hinge"
     takes = "margins"
+    targets = ("labels",)
     ignore_index: int | None = None
 
     def _build(self) -> Kernel:
-        return self._over_classes(
-            rules=Rules(for_one_score=_binary("hinge", "Hinge")), targets=["labels"]
-        )
+        return self._over_classes(rules=Rules(for_one_score=_binary("hinge", "Hinge")))
+
+    @property
+    def has_kinks(self) -> bool:
+        return True
+
+    @property
+    def curvature(self) -> Curvature:
+        return Curvature("constant")
+
+    def _best_constant(self, fit: ConstantFit) -> Vector:
+        return np.where(fit.target_mean() > 0.5, 1.0, 0.0)  # only a majority earns a margin
 
 
 class LogLoss(ClassLoss):
@@ -158,6 +178,18 @@ class LogLoss(ClassLoss):
             rules=Rules(for_logits=FOR_LOGITS, for_one_score=binary),
         )
 
+    @property
+    def is_log_likelihood(self) -> bool:
+        return True
+
+    def _best_constant(self, fit: ConstantFit) -> Vector:
+        # Under eps, giving up on the rarest classes may cost less than their frequencies do.
+        shares = fit.target_mean()
+        cuts = np.unique(np.append(shares[shares < min(np.e * self.eps, shares.max())], 0))
+        kept = (np.where(shares > cut, shares, 0) for cut in cuts)
+        candidates: list[Vector] = [p / p.sum() for p in kept]
+        return min(candidates, key=lambda p: float(fit.values(p)))
+
 
 class Brier(ClassLoss):
     """The Brier score of probabilities: Σₖ (pₖ − tₖ)².
@@ -178,6 +210,10 @@ class Brier(ClassLoss):
         return self._over_classes(
             rules=Rules(for_logits=FOR_LOGITS, for_one_score=_binary("mse", "MSE"))
         )
+
+    def _best_constant(self, fit: ConstantFit) -> Vector:
+        shares = fit.target_mean()
+        return shares / float(shares.sum())
 
 
 softmax_cross_entropy = one_line(SoftmaxCrossEntropy)

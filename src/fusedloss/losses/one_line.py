@@ -7,7 +7,6 @@ from typing import Any, Literal, Protocol, overload
 from numpy.typing import ArrayLike
 
 from .._arrays import Array
-from .._kernels import Kernel
 from .base import Loss, Reduction, Scalar
 
 
@@ -36,14 +35,14 @@ class LossFunction(Protocol):
 
 def one_line(loss: type[Loss]) -> LossFunction:
     """The function that takes the class's options and a call's arguments together."""
-    default = loss().kernel
+    default = loss()._evaluator
 
     @lru_cache(maxsize=64, typed=True)
-    def remembered(**options: Any) -> Kernel:
+    def remembered(**options: Any) -> Any:
         # A tensor is hashable too, but can change between calls.
         if any(hasattr(value, "__len__") for value in options.values()):
             raise TypeError("only plain numbers are remembered")
-        return loss(**options).kernel
+        return loss(**options)._evaluator
 
     def function(
         prediction: ArrayLike,
@@ -57,7 +56,7 @@ def one_line(loss: type[Loss]) -> LossFunction:
             kernel = remembered(**options) if options else default
         except TypeError:
             kernel = None
-        return (kernel or loss(**options).kernel).value(
+        return (kernel or loss(**options)._evaluator).value(
             prediction, target, sample_weight, reduction
         )
 

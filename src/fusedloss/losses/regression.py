@@ -2,9 +2,13 @@
 
 import math
 
+import numpy as np
+
 from .._errors import number
 from .._kernels import Kernel
 from .base import ElementwiseLoss
+from .constant_fit import ConstantFit, Vector
+from .curvature import Curvature
 from .one_line import one_line
 
 
@@ -24,6 +28,13 @@ class MSE(ElementwiseLoss):
     def _build(self) -> Kernel:
         return self._elementwise()
 
+    @property
+    def curvature(self) -> Curvature:
+        return Curvature("constant", 2.0)
+
+    def _best_constant(self, fit: ConstantFit) -> Vector:
+        return fit.target_mean()
+
 
 class MAE(ElementwiseLoss):
     """Absolute error, |r|. The gradient at r = 0 is 0.
@@ -40,6 +51,10 @@ class MAE(ElementwiseLoss):
 
     def _build(self) -> Kernel:
         return self._elementwise()
+
+    @property
+    def has_kinks(self) -> bool:
+        return True
 
 
 class Huber(ElementwiseLoss):
@@ -77,6 +92,10 @@ class Pinball(ElementwiseLoss):
 
     def _build(self) -> Kernel:
         return self._elementwise(self._keep("quantile", number("quantile", self.quantile, 0, 1)))
+
+    @property
+    def has_kinks(self) -> bool:
+        return True
 
 
 class LogCosh(ElementwiseLoss):
@@ -118,6 +137,17 @@ class Tweedie(ElementwiseLoss):
         return self._elementwise(
             power, target_values=f"with power={power:g} a target must be finite and {rule}"
         )
+
+    @property
+    def curvature(self) -> Curvature:
+        if self.power > 2:  # the Hessian is negative for small targets
+            return Curvature("unit_step")
+        # Both boosters damp Poisson steps, by taking the Hessian at a score 0.7 higher.
+        return Curvature("hessian", math.exp(0.7) if self.power == 1 else 1.0)
+
+    def _best_constant(self, fit: ConstantFit) -> Vector:
+        mean = fit.target_mean()
+        return np.log(mean) if mean.all() else super()._best_constant(fit)
 
 
 mse = one_line(MSE)
