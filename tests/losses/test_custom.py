@@ -5,6 +5,7 @@ import tracemalloc
 
 import ml_dtypes
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from scipy.special import expit
@@ -106,6 +107,11 @@ def test_a_result_of_the_wrong_shape_names_the_function(wrong):
 
     with pytest.raises(ValueError, match="mine must return"):
         fl.custom(mine)(Z, Y)
+
+
+def test_columns_are_matched_by_name():
+    table = pd.DataFrame({"a": [1.0], "b": [5.0]})
+    assert SQUARED(table, table[["b", "a"]]) == 0
 
 
 def test_arguments_are_checked():

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 from .._arrays import Array, as_array, as_numbers, working_type
 from .._kernels.faults import weights_out_of_range
 from .._kernels.outputs import as_output, refuse_overlap
+from .._tables import match_names
 from .base import ElementwiseLoss, Takes
 from .regression import MSE
 
@@ -129,6 +130,7 @@ class NumPyKernel:
 
 
 def _arrays(prediction: Any, target: Any, weight: Any) -> list[NDArray[Any]]:
+    prediction, target, weight = match_names(prediction, target, weight, None)
     return [
         as_array(prediction, "prediction"),
         as_array(target, "target"),
