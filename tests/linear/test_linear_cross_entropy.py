@@ -7,7 +7,7 @@ import pytest
 from scipy import special
 
 import fusedloss as fl
-from fusedloss.linear import cross_entropy
+from fusedloss.linear import tiling
 
 rng = np.random.default_rng(0)
 HIDDEN, WEIGHT, BIAS = (rng.normal(size=shape) for shape in [(3, 7, 5), (11, 5), 11])
@@ -19,7 +19,8 @@ OPTIONS = {"class_weight": rng.random(11), "label_smoothing": 0.1, "temperature"
 
 @pytest.fixture
 def small_tiles(monkeypatch):
-    monkeypatch.setattr(cross_entropy, "_TILE_ROWS", 4)
+    monkeypatch.setattr(tiling, "TILE_ROWS", 4)
+    monkeypatch.setattr(tiling, "SCAN_ROWS", 9)
 
 
 def assert_close(found, expected, tolerance=1e-14):
@@ -52,7 +53,10 @@ def test_is_the_loss_of_the_logits(small_tiles, target, options, sample_weight, 
     assert_close(d_weight, np.einsum("btk,btd->kd", g, HIDDEN))
     assert_close(d_bias, g.sum(axis=(0, 1)))
     alone = fl.linear_cross_entropy(HIDDEN, WEIGHT, target, bias=BIAS, **call, **options)
-    np.testing.assert_array_equal(alone, value)
+    assert_close(alone, expected)
+    bound_value, bound_grad = loss.bind(WEIGHT, BIAS).value_and_grad(HIDDEN, target, **call)
+    assert_close(bound_value, expected)
+    assert_close(bound_grad, g @ WEIGHT)
 
 
 def test_matches_pytorch(small_tiles):
@@ -192,3 +196,45 @@ def test_ignore_index_is_not_rounded_to_the_labels_type():
         [[0]], np.zeros((2050, 1)), np.float16([2048]), ignore_index=2049
     )
     assert value == pytest.approx(np.log(2050))
+
+
+def test_a_frozen_weight_gets_no_gradient():
+    loss, call = fl.LinearCrossEntropy(), (HIDDEN, WEIGHT, LABELS)
+    _, (d_hidden, d_weight, d_bias) = loss.value_and_grad(*call, bias=BIAS, frozen_weight=True)
+    _, expected = loss.value_and_grad(*call, bias=BIAS)
+    assert d_weight is None
+    assert_close(d_hidden, expected[0])
+    assert_close(d_bias, expected[2])
+
+
+@pytest.mark.parametrize(
+    ("target", "options"),
+    [(PADDED, {"ignore_index": -100}), (LABELS, OPTIONS), (SOFT, {"temperature": 2.0})],
+)
+def test_bound_loss_tallies_as_its_logits(small_tiles, target, options):
+    bound = pickle.loads(pickle.dumps(fl.LinearCrossEntropy(**options).bind(WEIGHT, BIAS)))
+    plain, logits, weights = fl.SoftmaxCrossEntropy(**options), HIDDEN @ WEIGHT.T + BIAS, [2, 0, 1]
+    expected = plain.tally(logits, target, weights)
+    assert bound.tally(HIDDEN, target, weights) == pytest.approx(expected, rel=1e-13)
+    assert_close(bound.inverse_link(HIDDEN), plain.inverse_link(logits))
+
+
+def test_bound_losses_are_equal_if_their_layers_are():
+    loss = fl.LinearCrossEntropy()
+    bound, same = loss.bind(WEIGHT, BIAS), loss.bind(np.asfortranarray(WEIGHT), BIAS.tolist())
+    assert bound == same
+    assert hash(bound) == hash(same)
+    assert bound != loss.bind(WEIGHT)
+    assert bound != loss.bind(WEIGHT[::-1], BIAS)
+    assert bound != fl.LinearCrossEntropy(temperature=2).bind(WEIGHT, BIAS)
+    assert bound != bound.on_logits
+
+
+def test_bound_loss_refuses_what_needs_logits():
+    bound = fl.LinearCrossEntropy().bind(WEIGHT)
+    with pytest.raises(TypeError, match="SoftmaxCrossEntropy"):
+        bound.value_grad_hess(HIDDEN, LABELS)
+    with pytest.raises(TypeError, match="SoftmaxCrossEntropy"):
+        bound.best_constant(LABELS)
+    with pytest.raises(ValueError, match=r"hidden has shape \(3, 7, 11\)"):
+        fl.evaluate(bound, HIDDEN @ WEIGHT.T, LABELS)
