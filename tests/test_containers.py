@@ -1,5 +1,6 @@
 """Arrays from other libraries give the NumPy array's result, or an error that names the cause."""
 
+import fresh
 import numpy as np
 import pytest
 from catalogue import every_loss
@@ -188,3 +189,93 @@ def test_a_lazily_negated_tensor_is_no_output():
     negated = torch.zeros(2, dtype=torch.complex128).conj().imag
     with pytest.raises(ValueError, match="grad_out is a lazily negated view"):
         fl.MSE().value_and_grad([1.0, 2.0], 0, grad_out=negated)
+
+
+def encoded(*chunks):
+    pa = library("pyarrow")
+    return pa.chunked_array([pa.array(chunk).dictionary_encode() for chunk in chunks])
+
+
+WITH_A_GAP = {
+    "arrow dictionary": lambda: encoded([1, None], [3]),
+    "arrow table": lambda: library("pyarrow").table(dict.fromkeys("ab", encoded([1, None], [3]))),
+    "arrow lists": lambda: library("pyarrow").array([[1, 1], None, [3, 3]]),
+    "arrow lists of lists": lambda: library("pyarrow").array([[[1]], [[None]], [[3]]]),
+    "arrow in a list": lambda: [[1, 1], encoded([1, None], [None, 2])[1:3], [3, 3]],
+    "pandas categories": lambda: (
+        pandas(np.array([[1, 1], [2, 2], [3, 3]]))
+        .astype("category")
+        .where(lambda frame: frame != 2)
+    ),
+    "pandas rows": lambda: library("pandas").Series([np.ones(2), None, [3, 3]]),
+    "polars lists": lambda: library("polars").Series([[[1, 1]], None, [[3, 3]]]),
+}
+
+
+@pytest.mark.parametrize("kind", WITH_A_GAP)
+def test_a_missing_value_never_becomes_a_number(kind):
+    for row, expected in zip(
+        fl.mse(WITH_A_GAP[kind](), 0, reduction="none"), [1, np.nan, 9], strict=True
+    ):
+        assert_array_equal(row, expected)
+
+
+@pytest.mark.parametrize("axes", [(0, 1, 2, 3), (0, 2, 1, 3), (0, 2, 3, 1)], ids=str)
+def test_a_column_of_tensors_keeps_their_shape(axes):
+    pa, stored = library("pyarrow"), np.arange(72, dtype=np.float32).reshape(3, 2, 3, 4)
+    kind = pa.fixed_shape_tensor(pa.float32(), (2, 3, 4), permutation=[k - 1 for k in axes[1:]])
+    storage = pa.FixedSizeListArray.from_arrays(stored.ravel(), 24)
+    column, expected = pa.ExtensionArray.from_storage(kind, storage), stored.transpose(axes)
+    for held in [
+        column,
+        pa.chunked_array([column[:1], column[1:]]),
+        library("pandas").arrays.ArrowExtensionArray(column),
+        library("polars").Series(column),
+    ]:
+        losses = fl.mae(held, 0, reduction="none")
+        assert_array_equal(losses, expected, strict=True)
+
+
+def test_lists_of_different_lengths_are_refused():
+    with pytest.raises(ValueError, match=r"prediction is not a rectangular array.* 1 to 3"):
+        fl.mse(library("pyarrow").array([[1], [2, 3, 4]]), 0)
+
+
+@pytest.mark.parametrize("container", [pandas, polars, arrow])
+def test_a_column_of_dates_does_not_hide_among_numbers(container):
+    table = library("pyarrow").table({"a": [1.0], "b": np.array(["2020-01-01"], "M8[ms]")})
+    held = {pandas: table.to_pandas(), polars: library("polars").from_arrow(table), arrow: table}
+    with pytest.raises(TypeError, match="prediction"):
+        fl.mse(held[container], 0)
+
+
+def test_a_mask_is_found_in_any_row_of_nested_lists():
+    with pytest.raises(ValueError, match=r"target\[0\]\[1\]\[0\] is masked"):
+        fl.mse(np.ones((1, 2, 1)), [[[1.0], np.ma.masked_all(1)]])
+
+
+def test_a_sharded_jax_array():
+    library("jax")
+    program = """
+        import jax, numpy as np, fusedloss as fl
+        jax.config.update("jax_num_cpu_devices", 2)
+        mesh = jax.sharding.Mesh(jax.devices("cpu"), "rows")
+        rows = jax.sharding.NamedSharding(mesh, jax.sharding.PartitionSpec("rows"))
+        x = jax.device_put(np.arange(4, dtype=np.float32), rows)
+        print(len(x.devices()), fl.mse(x, 0, sample_weight=x))
+    """
+    assert fresh.run(program) == ["2", "6.0"]
+
+
+def test_a_jax_tracer_is_told_that_the_kernels_cannot_be_traced():
+    for transform in (library("jax").jit, library("jax").grad):
+        with pytest.raises(TypeError, match=r"prediction is a JAX tracer.*cannot trace"):
+            transform(lambda z: fl.mse(z, 0))(1.0)
+
+
+def test_bfloat16_from_a_file_is_shown_how_to_get_its_type_back(tmp_path):
+    np.save(tmp_path / "z.npy", numpy_bfloat16(np.array([1.0, 3.0])))
+    loaded = np.load(tmp_path / "z.npy")
+    with pytest.raises(TypeError, match=r"\.view\(ml_dtypes\.bfloat16\)"):
+        fl.mse(loaded, 0)
+    assert fl.mse(loaded.view(library("ml_dtypes").bfloat16), 0) == 5

@@ -1,5 +1,6 @@
 """Bad input raises an error that names the argument, the value, its index and the likely fix."""
 
+import functools
 import pickle
 import re
 
@@ -62,9 +63,41 @@ def test_a_label_that_is_not_a_class(case, shape, isa):
 
 
 @every_loss(lambda case: case.takes_labels)
-def test_a_label_of_minus_100_suggests_ignore_index(case):
+@pytest.mark.parametrize("label", [-100, 3, 255])
+def test_a_label_that_may_be_padding_suggests_ignore_index(case, label):
     z, y = ordinary(case, (9, 3))
-    assert_bad_value(case.loss(), z, y, "target", spoil(y, -100), -100, "-100", "ignore_index")
+    assert_bad_value(case.loss(), z, y, "target", spoil(y, label), label, f"ignore_index={label}")
+
+
+def test_padding_in_a_binary_target_suggests_a_weight():
+    assert_refused(lambda: fl.logistic([0, 0], [1, 255]), "sample_weight of 0")
+
+
+@every_loss(lambda case: case.takes_labels)
+@pytest.mark.parametrize("row", [[1, 0, 1], [0, 0, 0]], ids=str)
+def test_a_multi_hot_target_suggests_a_binary_loss(case, row):
+    z, _ = ordinary(case, (2, 3))
+    assert_refused(lambda: case.loss()(z, [[0, 1, 0], row]), "multi-hot", "logistic")
+
+
+@pytest.mark.parametrize("labels", [[0, 1, 2], [[0], [1]], [[0, 2], [1, 2]], ["a", "b"]], ids=str)
+def test_predicted_labels_are_not_scores(labels):
+    assert_refused(lambda: fl.accuracy(labels, labels), "predicted labels are not scores")
+
+
+@pytest.mark.parametrize(
+    ("given", "fix"),
+    [
+        (fl.log_loss, "LogLoss()"),
+        (fl.LogLoss, "LogLoss()"),
+        ("log_loss", "LogLoss()"),
+        (functools.partial(fl.huber, delta=2), "Huber()"),
+        (np.subtract, "custom"),
+        (fl.LinearCrossEntropy(), ".bind(weight)"),
+    ],
+)
+def test_a_tool_is_given_something_else_for_a_loss(given, fix):
+    assert_refused(lambda: fl.evaluate(given, np.eye(2), [0, 1]), fix)
 
 
 @every_loss(lambda case: case.takes_labels)

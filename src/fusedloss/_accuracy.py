@@ -5,12 +5,16 @@ from functools import lru_cache
 
 from numpy.typing import ArrayLike
 
-from ._arrays import as_array
+from ._arrays import as_cells
 from ._errors import integer, number
 from ._kernels import Kernel, Rules
+from ._tables import match_names
 
 _FOR_ONE_SCORE = (
     "with one score for each sample, pass threshold=0 for logits or threshold=0.5 for probabilities"
+)
+_FOR_PREDICTED_LABELS = (
+    "predicted labels are not scores, so compare those with np.mean(prediction == target)"
 )
 
 
@@ -21,7 +25,7 @@ def _kernel(top_k: int, threshold: float | None, axis: int, ignore_index: int | 
             "accuracy",
             [top_k],
             targets=["labels", "distributions"],
-            rules=Rules(for_one_score=_FOR_ONE_SCORE),
+            rules=Rules(for_one_score=_FOR_ONE_SCORE, for_target=_FOR_PREDICTED_LABELS),
             axis=axis,
             ignore_index=ignore_index,
         )
@@ -58,15 +62,21 @@ def accuracy(
     >>> fl.accuracy([0.9, 0.4], [1, 0], threshold=0.5)
     1.0
     """
+    axis = integer("axis", axis)
     if threshold is None:
-        prediction = as_array(prediction, "prediction")
-        if prediction.ndim == 1 and as_array(target, "target").ndim:
-            raise ValueError(f"prediction is 1-D, and so is ambiguous; {_FOR_ONE_SCORE}")
+        prediction, target, sample_weight = match_names(prediction, target, sample_weight, axis)
+        prediction, target = as_cells(prediction, "prediction"), as_cells(target, "target")
+        is_column = prediction.shape[1:] == (1,) and axis in (1, -1)
+        if is_column or (prediction.ndim == 1 and target.ndim):
+            raise ValueError(
+                f"prediction has shape {prediction.shape}, which is not a row of scores for each"
+                f" sample; {_FOR_PREDICTED_LABELS}; {_FOR_ONE_SCORE}"
+            )
     else:
         threshold = number("threshold", threshold, -math.inf, math.inf)
     if ignore_index is not None:
         ignore_index = integer("ignore_index", ignore_index)
     # The cache gets plain numbers: it cannot hash an array, nor see a tensor change.
-    kernel = _kernel(integer("top_k", top_k, 1), threshold, integer("axis", axis), ignore_index)
+    kernel = _kernel(integer("top_k", top_k, 1), threshold, axis, ignore_index)
     result: float = kernel.value(prediction, target, sample_weight, "mean")
     return result

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ._columnar import column_names, is_instance, mixed_columns, to_numpy
 from ._errors import BadValue
 
 Array = NDArray[np.floating[Any]]
@@ -21,7 +22,8 @@ _COMMON_TYPES = frozenset(map(np.dtype, ("float32", "float64", "int64")))
 _DLPACK_HOST_DEVICES = (1, 3, 11)  # the CPU, and memory pinned by CUDA or ROCm
 _NUMPY_TYPE_NUMBERS = range(256)  # other libraries' types, such as float8, may be of kind "f" too
 _FOR_TEXT_LABELS = (
-    "map labels to the order of the prediction's columns, as in"
+    "if these are classes, name the prediction's columns, as in pandas.DataFrame(prediction,"
+    " columns=classes), or map them to positions, as in"
     " [list(classes).index(label) for label in labels]"
 )
 
@@ -33,25 +35,14 @@ def working_type(dtype: np.dtype[Any]) -> np.dtype[Any]:
 
 
 def is_tensor(values: object) -> bool:
-    torch = sys.modules.get("torch")  # whoever holds a tensor has imported it
-    return torch is not None and isinstance(values, torch.Tensor)
+    return is_instance(values, "torch", "Tensor")
 
 
 def as_array(values: Any, name: str) -> NDArray[Any]:
     """Raises an error that names the argument if the values are not real numbers on the CPU."""
     if type(values) is np.ndarray and values.dtype in _COMMON_TYPES:
         return values
-    if is_tensor(values):
-        array = _from_tensor(values, name)
-    elif isinstance(values, np.ndarray):
-        if hasattr(values, "mask"):
-            _refuse_masked(values, name)
-        array = np.asarray(values)
-    elif isinstance(values, list | tuple):
-        array = _from_list(values, name)
-    else:
-        array = _from_container(values, name)
-
+    array = as_cells(values, name)
     dtype = array.dtype
     if (dtype.kind in "fiub" and dtype.num in _NUMPY_TYPE_NUMBERS) or dtype == BFLOAT16:
         return array
@@ -62,7 +53,25 @@ def as_array(values: Any, name: str) -> NDArray[Any]:
     raise wrong_type(name, dtype)
 
 
-def wrong_type(name: str, dtype: object) -> TypeError:
+def as_cells(values: Any, name: str) -> NDArray[Any]:
+    """The container's contents, whatever their type."""
+    if is_tensor(values):
+        return _from_tensor(values, name)
+    if isinstance(values, np.ndarray):
+        if hasattr(values, "mask"):
+            _refuse_masked(values, name)
+        return np.asarray(values)
+    if isinstance(values, list | tuple):
+        return _from_list(values, name)
+    return _from_container(values, name)
+
+
+def wrong_type(name: str, dtype: np.dtype[Any]) -> TypeError:
+    if dtype == np.dtype("V2"):
+        return TypeError(
+            f"{name} has type |V2, which is how NumPy loads a file of bfloat16; if that is what it"
+            " holds, view it as such, with .view(ml_dtypes.bfloat16)"
+        )
     return TypeError(
         f"{name} has type {dtype}, but it must hold real numbers, as integers or as floats of"
         " 16 bits or more; convert it"
@@ -115,19 +124,19 @@ def _refuse_masked(array: NDArray[Any], name: str) -> None:
         raise BadValue(name, tuple(map(int, index)), "masked", problem)
 
 
-def _is_nullable_frame(values: Any) -> bool:
-    pandas = sys.modules.get("pandas")
-    return (
-        pandas is not None
-        and isinstance(values, pandas.DataFrame)
-        and any(hasattr(dtype, "numpy_dtype") for dtype in values.dtypes)
-        and all(dtype.kind in "fiub" for dtype in values.dtypes)
+def _has_foreign_rows(values: Any) -> bool:
+    """Whether nested lists hold containers other than plain arrays."""
+    if not isinstance(values, list | tuple) or not values or isinstance(values[0], float | int):
+        return False
+    return _has_foreign_rows(values[0]) or any(
+        hasattr(kind, "__array__") and kind is not np.ndarray and not issubclass(kind, np.generic)
+        for kind in set(map(type, values))
     )
 
 
 def _from_list(values: Sequence[Any], name: str) -> NDArray[Any]:
-    # NumPy alone would drop the rows' masks, and fail on tensors that are not plain.
-    if values and (is_tensor(values[0]) or hasattr(values[0], "mask")):
+    # NumPy alone would drop the rows' masks and gaps, and fail on tensors that are not plain.
+    if _has_foreign_rows(values):
         values = [as_numbers(as_array(row, f"{name}[{i}]")) for i, row in enumerate(values)]
     array = _rectangular(values, name)
     if array.dtype.kind in "US":  # one word has turned the numbers around it into text
@@ -139,22 +148,40 @@ def _from_container(values: Any, name: str) -> NDArray[Any]:
     if values is None or hasattr(type(values), "toarray"):
         kind = "None" if values is None else "sparse (use .toarray())"
         raise TypeError(f"{name} is {kind}, but it must be a dense array of numbers")
-    if hasattr(values, "__cuda_array_interface__"):
+    _refuse_other_devices(values, name)
+    columns = mixed_columns(values)
+    if not columns:
+        return _rectangular(values, name)
+    if len(columns) == 1:  # which may hold text labels
+        return as_cells(columns[0], name)[:, None]
+    named = zip(column_names(values) or (), columns, strict=True)
+    arrays = [as_array(column, f"{name}[{key!r}]") for key, column in named]
+    return _rectangular(arrays, name).swapaxes(0, 1)
+
+
+def _refuse_other_devices(values: Any, name: str) -> None:
+    if is_instance(values, "jax.core", "Tracer"):
+        raise TypeError(
+            f"{name} is a JAX tracer, but the kernels are compiled code, which jit, grad and vmap"
+            " cannot trace; call the loss outside them, or through jax.pure_callback, and take"
+            " the gradient from value_and_grad"
+        )
+    if is_instance(values, "jax", "Array"):  # it may lie on several devices, which DLPack refuses
+        for device in values.devices():
+            if device.platform != "cpu":
+                raise _not_on_cpu(name, device)
+    elif hasattr(values, "__cuda_array_interface__"):
         raise _not_on_cpu(name, "CUDA")
     # Arrow's arrays are on the host, and refuse this question if they hold nulls.
-    if hasattr(values, "__dlpack_device__") and not hasattr(values, "null_count"):
+    elif hasattr(values, "__dlpack_device__") and not hasattr(values, "null_count"):
         device = values.__dlpack_device__()[0]
         if device not in _DLPACK_HOST_DEVICES:
             raise _not_on_cpu(name, device)
-    if _is_nullable_frame(values):  # NumPy would be handed objects
-        types = [getattr(dtype, "numpy_dtype", dtype) for dtype in values.dtypes]
-        values = values.to_numpy(working_type(np.result_type(*types)), na_value=np.nan)
-    return _rectangular(values, name)
 
 
 def _rectangular(values: Any, name: str) -> NDArray[Any]:
     try:
-        return np.asarray(values)
+        return np.asarray(values) if isinstance(values, list | tuple) else to_numpy(values)
     except ValueError as error:
         raise ValueError(f"{name} is not a rectangular array: {error}") from None
 
@@ -163,6 +190,7 @@ def _from_objects(array: NDArray[Any], name: str) -> NDArray[Any]:
     """Takes numbers, missing values, and rows held one to a cell, as data frames give them."""
     cells = array.ravel().tolist()
     missing = (None, getattr(sys.modules.get("pandas"), "NA", None))
+    row = None
     for i, cell in enumerate(cells):
         if isinstance(cell, str | bytes):
             index = list(map(int, np.unravel_index(i, array.shape)))
@@ -172,6 +200,11 @@ def _from_objects(array: NDArray[Any], name: str) -> NDArray[Any]:
             )
         if cell is missing[0] or cell is missing[1]:
             cells[i] = np.nan
+        elif isinstance(cell, np.ndarray | list):
+            row = cells[i] = as_numbers(as_array(cell, f"{name}[{i}]"))
+    if row is not None:  # a missing row is all NaN
+        gap = np.full(row.shape, np.nan, working_type(row.dtype))
+        cells = [gap if isinstance(cell, float) and np.isnan(cell) else cell for cell in cells]
     try:
         numbers = np.array(cells)
         if numbers.dtype.kind == "O":

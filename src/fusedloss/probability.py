@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike
 from ._arrays import Array, as_array, as_numbers, working_type
 from ._errors import finite, integer
 from ._kernels import Kernel, Rules
+from ._tables import column_names, in_order_of
 
 __all__ = [
     "covariance",
@@ -132,6 +133,9 @@ def _aligned(
     p: ArrayLike, axis: int, **functions: ArrayLike
 ) -> tuple[Array, list[Array], np.dtype[Any]]:
     """Checked float64 arrays with the outcomes last, and the result's type."""
+    named = [(name, x) for name, x in {"p": p, **functions}.items() if column_names(x)]
+    for name, table in named[1:]:
+        functions[name] = in_order_of(named[0][1], table, named[0][0], name)
     p = as_array(p, "p")
     entropy(p, axis=axis)  # refuses what is no distribution
     dtype = working_type(p.dtype)

@@ -59,6 +59,8 @@ def target_misfit(
     advice = ""
     if takes_labels and shape and target.shape[:-1] == shape:
         advice = f"{rules.prediction} is the first argument, and {rules.target} the second"
+    elif takes_labels and target.shape == shape:
+        advice = _for_multi_hot(rules)
     elif takes_labels:
         advice = "if the classes lie along another axis, pass axis"
     elif class_axis < 0 and shape == (*target.shape, 2):
@@ -101,18 +103,27 @@ def bad_target(
     """`class_axis` is −1 unless the target is a distribution, and `classes` 0 unless a label."""
     if class_axis >= 0:
         advice = _for_distribution(rules, target, rules.for_target)
+        if rules.for_one_score and np.isin(_row(target, sample, class_axis), (0, 1)).all():
+            advice = f"{_for_multi_hot(rules)}; otherwise, {advice}"
         return _no_probability(rules.target, target, sample, class_axis, advice)
     if not classes:
         return _at(rules.target, target, sample, rules.target_values)
     problem = f"with {classes} classes a label must be a whole number from 0 to {classes - 1}"
     label = _at(rules.target, target, sample, problem).value
-    if label < 0 and float(label).is_integer():
-        problem += f"; if it marks padding, pass ignore_index={int(label)}"
-    elif label == classes:
+    if label == classes:
         problem += "; if the labels start at 1, subtract 1"
+    if float(label).is_integer():
+        problem += f"; if it marks padding, pass ignore_index={int(label)}"
     elif 0 < label < 1:
         problem += _advice(rules.for_one_score)
     return _at(rules.target, target, sample, problem)
+
+
+def _for_multi_hot(rules: Rules) -> str:
+    return (
+        "a multi-hot target makes each column a binary sample, as logistic takes it, and"
+        f" {rules.for_one_score}"
+    )
 
 
 def _for_distribution(rules: Rules, array: NDArray[Any], advice: str) -> str:
@@ -128,13 +139,18 @@ def _no_probability(
     if class_axis < 0:
         return _at(name, array, sample, problem)
     before, after = sample[:class_axis], sample[class_axis:]
-    row = as_numbers(array[_own_index(array, (*before, slice(None), *after))].reshape(-1))
+    row = _row(array, sample, class_axis)
     outside = np.flatnonzero(~((row >= 0) & (row <= 1)))
     if outside.size:
         return _at(name, array, (*before, outside[0], *after), problem)
     total = row.sum(dtype=np.float64)
     problem = f"the distribution that starts there sums to {total:.6g}, not 1" + _advice(advice)
     return _at(name, array, (*before, 0, *after), problem)
+
+
+def _row(array: NDArray[Any], sample: Sequence[int], class_axis: int) -> NDArray[Any]:
+    index = (*sample[:class_axis], slice(None), *sample[class_axis:])
+    return as_numbers(array[_own_index(array, index)].reshape(-1))
 
 
 def _own_index(array: NDArray[Any], index: Sequence[Any]) -> tuple[Any, ...]:

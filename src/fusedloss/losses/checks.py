@@ -1,11 +1,25 @@
 """Checks on the loss that a tool or an adapter is given."""
 
-from .base import Loss
+from .base import BY_NAME, Loss
 
 
 def check_loss(loss: object) -> None:
     if not isinstance(loss, Loss):
-        raise TypeError(f"loss must be a loss object, such as fusedloss.Huber(), not {loss!r}")
+        raise TypeError(f"loss must be a loss object, not {loss!r}; {_likely_fix(loss)}")
+
+
+def _likely_fix(given: object) -> str:
+    if type(given).__name__ == "LinearCrossEntropy":  # whose module imports this one
+        return (
+            "LinearCrossEntropy needs its output layer, so pass its .bind(weight) to evaluate"
+            " hidden states, or SoftmaxCrossEntropy() where the model gives the logits"
+        )
+    given = getattr(given, "func", given)  # inside a functools.partial
+    name = given if isinstance(given, str) else getattr(given, "__name__", None)
+    for key, loss in BY_NAME.items():
+        if name in (key, loss.__name__):
+            return f"pass fusedloss.{loss.__name__}(), with any options in the brackets"
+    return "pass one such as fusedloss.Huber(), or make one from a formula with fusedloss.custom"
 
 
 def check_tabular_loss(loss: Loss) -> None:

@@ -1,7 +1,7 @@
 """Every loss in short, stable, plain NumPy: the readable definition of what the kernels compute.
 
 Each function is called as its compiled namesake is, and `NAME_grad` returns the gradient of `NAME`.
-They work in the prediction's precision, make whole-array temporaries, and do not check their input.
+They work in the prediction's precision, make whole-array temporaries, and do not check the values.
 
 >>> from fusedloss import reference
 >>> reference.huber([0.5, 3.0], [0.0, 0.0], delta=2.0, reduction="none")

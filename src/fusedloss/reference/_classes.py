@@ -8,6 +8,7 @@ from ._frame import (
     ClassTarget,
     distilling,
     distilling_grad,
+    numbers,
     over_classes,
     over_classes_grad,
     times,
@@ -37,7 +38,7 @@ def _through_softmax(shifted: Array, top: Array, t: ClassTarget) -> Array:
 def _weighted(t: ClassTarget, weight: ArrayLike | None) -> ClassTarget:
     if weight is None:
         return t
-    return t._replace(mass=t.mass * t.take(np.asarray(weight, t.mass.dtype)))
+    return t._replace(mass=t.mass * t.take(numbers(weight, "class_weight").astype(t.mass.dtype)))
 
 
 def _smoothed(t: ClassTarget, z: Array, smoothing: float) -> ClassTarget:

@@ -8,6 +8,9 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from .._arrays import as_array, as_numbers, working_type
+from .._tables import match_names
+
 Array = NDArray[Any]
 Formula = Callable[..., Array]
 Options = dict[str, Any]
@@ -27,11 +30,15 @@ class OneLine(Protocol):
     ) -> Any: ...
 
 
-def floating(x: ArrayLike) -> Array:
+def numbers(x: ArrayLike, name: str) -> Array:
+    """From any container that the compiled functions take."""
+    return as_numbers(as_array(x, name))
+
+
+def floating(x: ArrayLike, name: str = "x") -> Array:
     """`x` in its working type: float32 for the narrow floats, else float64."""
-    x = np.asarray(x)
-    narrow = x.dtype.kind == "f" and x.dtype.itemsize <= 4
-    return x.astype(np.float32 if narrow else np.float64, copy=False)
+    array = numbers(x, name)
+    return array.astype(working_type(array.dtype), copy=False)
 
 
 def times(weight: Any, value: Any) -> Array:
@@ -72,26 +79,35 @@ class _Samples(NamedTuple):
     axis: int | None = None  # where the prediction has its classes
 
 
+def _paired(z: Array, y: Array) -> tuple[Array, Array]:
+    """In the samples' shape, which is (n,) for (n, 1) against (n,)."""
+    if 0 < y.ndim < z.ndim:
+        return z.reshape(y.shape), y
+    return z, y.reshape(z.shape) if y.ndim else y
+
+
 def _pairs(z: Array, y: Array, _: Options) -> _Samples:
-    y = y.reshape(z.shape) if y.ndim else y
+    z, y = _paired(z, y)
     return _Samples((z, y.astype(z.dtype, copy=False)), z.shape)
 
 
 def _residuals(z: Array, y: Array, _: Options) -> _Samples:
-    y = y.reshape(z.shape) if y.ndim else y
+    z, y = _paired(z, y)
     residual = np.subtract(z, y, dtype=np.result_type(z.dtype, y.dtype))
     return _Samples((residual.astype(z.dtype, copy=False),), z.shape)
 
 
 def _teachers(z: Array, y: Array, _: Options, *, axis: int = -1) -> _Samples:
-    z, teacher = (np.moveaxis(x.astype(z.dtype, copy=False), axis, -1) for x in (z, y))
+    y = y.reshape(z.shape).astype(z.dtype, copy=False)
+    z, teacher = (np.moveaxis(x, axis, -1) for x in (z, y))
     return _Samples((z, teacher), z.shape[:-1], axis=axis)
 
 
 def _rows(
     z: Array, y: Array, options: Options, *, ignore_index: int | None = None, axis: int = -1
 ) -> _Samples:
-    is_distribution = y.shape == z.shape
+    is_distribution = y.shape in (z.shape, (*z.shape, 1)) or (*y.shape, 1) == z.shape
+    y = y.reshape(z.shape) if is_distribution else y
     z = np.moveaxis(z, axis, -1)
     shape, counted = z.shape[:-1], None
     if is_distribution:
@@ -105,7 +121,7 @@ def _rows(
         target = ClassTarget(np.ones(columns.shape, z.dtype), columns)
     size = None
     if options.get("class_weight") is not None:
-        class_weight = np.asarray(options["class_weight"], np.float64)
+        class_weight = numbers(options["class_weight"], "class_weight").astype(np.float64)
         size = np.sum(target.mass * target.take(class_weight), axis=-1)
     return _Samples((z, target), shape, counted, size, axis)
 
@@ -114,8 +130,8 @@ def _weights(samples: _Samples, sample_weight: ArrayLike | None) -> Array | None
     """A float64 weight for each sample, or None where all count once."""
     if sample_weight is None:
         return None if samples.counted is None else samples.counted.astype(np.float64)
-    weight = np.asarray(sample_weight, np.float64)
-    weight = weight.reshape(weight.shape + (1,) * (len(samples.shape) - weight.ndim))
+    weight, axes = numbers(sample_weight, "sample_weight").astype(np.float64), len(samples.shape)
+    weight = weight.reshape((weight.shape + (1,) * axes)[:axes])
     weight = np.broadcast_to(weight, samples.shape)
     return weight if samples.counted is None else weight * samples.counted
 
@@ -172,10 +188,14 @@ def _decorator(
             if reduction not in ("mean", "sum", "none"):
                 raise ValueError(f"reduction must be 'mean', 'sum' or 'none', not {reduction!r}")
             layout = {name: options.pop(name) for name in arranging if name in options}
+            class_axis = layout.get("axis", -1) if "axis" in arranging else None
+            z, y, weight = match_names(prediction, target, sample_weight, class_axis)
+            z, y = floating(z, "prediction"), numbers(y, "target")
             with np.errstate(all="ignore"):  # infinities and NaN are results, not accidents
-                samples = arrange(floating(prediction), np.asarray(target), options, **layout)
+                samples = arrange(z, y, options, **layout)
                 terms = np.asarray(formula(*samples.arguments, **options))
-                return finish(terms, samples, _weights(samples, sample_weight), reduction)
+                result = finish(terms, samples, _weights(samples, weight), reduction)
+            return result.reshape(z.shape) if finish is _scale else result
 
         # help() should show the arguments that a caller passes, with the formula's own options.
         arrays = list(inspect.signature(function).parameters.values())[:2]

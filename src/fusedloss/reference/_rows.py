@@ -37,7 +37,8 @@ def logsumexp(x: ArrayLike, axis: int = -1) -> Array:
     z = np.moveaxis(floating(x), axis, -1)
     shifted, top = shift(z)
     largest = np.take_along_axis(z, top, axis=-1)
-    return np.where(np.isinf(largest), largest, largest + log_partition(shifted, top))[..., 0]
+    total = np.where(np.isinf(largest), largest, largest + log_partition(shifted, top))
+    return total[..., 0][()]
 
 
 @np.errstate(all="ignore")
