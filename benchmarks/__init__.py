@@ -2,4 +2,5 @@
 
 from pathlib import Path
 
-CACHE = Path(__file__).parents[1] / ".benchmark_cache"  # compiled code, kept between runs
+ROOT = Path(__file__).parents[1]
+CACHE = ROOT / ".benchmark_cache"  # compiled code, kept between runs

@@ -1,11 +1,11 @@
-"""What is timed: a case, its input, and the selections of cases."""
+"""What is timed: the functions, a case and its input, and the selections of cases."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from itertools import cycle, product
 from math import prod
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,13 +13,72 @@ from numpy.typing import NDArray
 Array = NDArray[Any]
 Call = Callable[[], Any]  # returns the result, or (value, gradient)
 
-REGRESSION = ("mse", "mae", "huber", "pinball", "log_cosh", "tweedie")
-BINARY = ("logistic", "sigmoid_focal", "sigmoid_mse", "hinge", "binary_log_loss")
-ELEMENTWISE = REGRESSION + BINARY
+Draw = Callable[["Case", np.random.Generator], Array]
+
+
+def normal(case: "Case", rng: np.random.Generator) -> Array:
+    return rng.standard_normal(case.shape, case.dtype)
+
+
+def scores(case: "Case", rng: np.random.Generator) -> Array:
+    return 2 * normal(case, rng)
+
+
+def chances(case: "Case", rng: np.random.Generator) -> Array:
+    return 1 / (1 + np.exp(-scores(case, rng)))
+
+
+def distributions(case: "Case", rng: np.random.Generator) -> Array:
+    odds = np.exp(scores(case, rng))
+    return odds / odds.sum(case.axis, keepdims=True)
+
+
+def claims(case: "Case", rng: np.random.Generator) -> Array:
+    """Half are zeros, as in insurance."""
+    return np.maximum(normal(case, rng), 0)
+
+
+def bits(case: "Case", rng: np.random.Generator) -> Array:
+    return rng.integers(2, size=case.shape, dtype=bool).astype(case.dtype)
+
+
+def labels(case: "Case", rng: np.random.Generator) -> Array:
+    return rng.integers(case.classes, size=case.samples)
+
+
 CROSS_ENTROPY = "softmax_cross_entropy"
-MULTICLASS = (CROSS_ENTROPY, "softmax_focal", "softmax_kl", "multiclass_hinge", "log_loss", "brier")
-ROW_FUNCTIONS = ("logsumexp", "softmax", "log_softmax", "accuracy")
-FUNCTIONS = ELEMENTWISE + MULTICLASS + ROW_FUNCTIONS
+
+# Each function, and how its prediction and its target are drawn. A new one needs a line here, which
+# puts it in `full` and `random`, and its formula in peers/formulas.py.
+ELEMENTWISE: dict[str, tuple[Draw, Draw]] = {
+    "mse": (scores, normal),
+    "mae": (scores, normal),
+    "huber": (scores, normal),
+    "pinball": (scores, normal),
+    "log_cosh": (scores, normal),
+    "tweedie": (scores, claims),
+    "logistic": (scores, bits),
+    "sigmoid_focal": (scores, bits),
+    "sigmoid_mse": (scores, bits),
+    "hinge": (scores, bits),
+    "binary_log_loss": (chances, bits),
+}
+MULTICLASS: dict[str, tuple[Draw, Draw]] = {
+    CROSS_ENTROPY: (scores, labels),
+    "softmax_focal": (scores, labels),
+    "softmax_kl": (scores, normal),
+    "multiclass_hinge": (scores, labels),
+    "log_loss": (distributions, labels),
+    "brier": (distributions, labels),
+}
+ROW_FUNCTIONS: dict[str, tuple[Draw, Draw | None]] = {
+    "logsumexp": (scores, None),
+    "softmax": (scores, None),
+    "log_softmax": (scores, None),
+    "accuracy": (scores, labels),
+}
+FUNCTIONS = ELEMENTWISE | MULTICLASS | ROW_FUNCTIONS
+SOFTMAXES = ("softmax", "log_softmax")
 HEADLINE = (CROSS_ENTROPY, "softmax_focal", "logistic", "sigmoid_focal", "huber")
 
 OPTIONS = {
@@ -27,7 +86,9 @@ OPTIONS = {
     "Poisson": {"power": 1},
     "power=1.2": {"power": 1.2},
     "gamma=1.3": {"gamma": 1.3},
+    "eps=1e-15": {"eps": 1e-15},
 }
+LAYOUTS = ("C", "Fortran", "NCHW", "shifted")
 
 DTYPES = ("float32", "float64")
 LARGE_BYTES = 64_000_000  # a prediction of this size is out of most caches
@@ -51,8 +112,20 @@ class Case:
     shape: tuple[int, ...]
     dtype: str = "float32"
     gradient: bool = False
-    layout: Literal["C", "Fortran", "NCHW", "shifted"] = "C"
+    layout: str = "C"  # one of LAYOUTS
     variant: str = ""  # "soft", "weighted", or one of OPTIONS
+
+    @classmethod
+    def named(cls, name: str) -> Self:
+        """The inverse of `name`."""
+        function, dtype, shape, *words, kind = name.split()
+        layout = words.pop(0) if words and words[0] in LAYOUTS else "C"
+        lengths = tuple(map(int, shape.split("x")))
+        case = cls(function, lengths, dtype, kind == "grad", layout, *words)
+        is_known = function in FUNCTIONS and case.variant in ("", "soft", "weighted", *OPTIONS)
+        if not is_known or dtype not in DTYPES or case.name != name:
+            raise ValueError(f"no case is named {name!r}")
+        return case
 
     @property
     def name(self) -> str:
@@ -83,6 +156,17 @@ class Case:
         return 1 if self.layout == "NCHW" else -1
 
     @property
+    def classes(self) -> int:
+        return self.shape[self.axis]
+
+    @property
+    def samples(self) -> tuple[int, ...]:
+        """The shape of the per-sample losses."""
+        if self.function in ELEMENTWISE:
+            return self.shape
+        return tuple(np.delete(self.shape, self.axis))
+
+    @property
     def options(self) -> dict[str, Any]:
         """The options that differ from the defaults, but for the axis."""
         return OPTIONS.get(self.variant, {})
@@ -98,42 +182,15 @@ class Case:
 
     def inputs(self) -> Inputs:
         rng = np.random.default_rng(0)
-        prediction = 2 * self._normal(rng)
-        if self.function == "binary_log_loss":
-            prediction = 1 / (1 + np.exp(-prediction))
-        elif self.function in ("log_loss", "brier"):
-            prediction = self._distribution(prediction)
-        weight = rng.random(self._samples, self.dtype) if self.variant == "weighted" else None
-        return Inputs(self._lay_out(prediction), self._target(rng), weight)
-
-    @property
-    def _samples(self) -> tuple[int, ...]:
-        """The shape of the per-sample losses."""
-        if self.function in ELEMENTWISE:
-            return self.shape
-        return tuple(np.delete(self.shape, self.axis))
-
-    def _target(self, rng: np.random.Generator) -> Array | None:
-        if self.function in ("logsumexp", "softmax", "log_softmax"):
-            return None
-        if self.function == "tweedie":
-            return np.maximum(self._normal(rng), 0)  # half are zeros, as in insurance claims
-        if self.function in BINARY:
-            return rng.integers(2, size=self.shape, dtype=bool).astype(self.dtype)
-        if self.function in (*REGRESSION, "softmax_kl"):
-            return self._lay_out(self._normal(rng))
-        if self.variant == "soft":
-            return self._lay_out(self._distribution(self._normal(rng)))
-        return rng.integers(self.shape[self.axis], size=self._samples)
-
-    def _normal(self, rng: np.random.Generator) -> Array:
-        return rng.standard_normal(self.shape, self.dtype)
-
-    def _distribution(self, logits: Array) -> Array:
-        odds = np.exp(logits)
-        return odds / odds.sum(self.axis, keepdims=True)
+        prediction, target = FUNCTIONS[self.function]
+        draws = prediction, distributions if self.variant == "soft" else target
+        arrays = [self._lay_out(draw(self, rng)) if draw else None for draw in draws]
+        weight = rng.random(self.samples, self.dtype) if self.variant == "weighted" else None
+        return Inputs(*arrays, weight)
 
     def _lay_out(self, array: Array) -> Array:
+        if array.shape != self.shape:
+            return array
         if self.layout == "shifted":
             return shifted(array)
         return np.asfortranarray(array) if self.layout == "Fortran" else array
@@ -198,6 +255,17 @@ def full() -> Iterator[Case]:
         for variant, dtype in zip(("Poisson", "power=1.2"), dtypes, strict=True):
             yield large("tweedie", dtype=dtype, gradient=gradient, variant=variant)
         yield large("sigmoid_focal", dtype=dtypes[0], gradient=gradient, variant="gamma=1.3")
+    for shape in ((700, 345), (9000, 1203), (2000, 5000), (16, 50_257), (1024, 50_257)):
+        yield Case(CROSS_ENTROPY, shape)
+    for shape in ((700, 345), (64, 4099), (3000, 4099)):
+        yield Case(CROSS_ENTROPY, shape, "float64")
+    for function, shape in product(SOFTMAXES, ((256, 1000), (20_000, 40), (16, 50_257))):
+        yield Case(function, shape)
+    for function in ("log_loss", "brier", "accuracy"):
+        yield large(function, 10)
+    for classes in (3, 10):
+        yield large(CROSS_ENTROPY, classes, layout="Fortran")
+    yield Case("mse", (3 * 10**7,))
     yield Case("logistic", (10**8,))
     yield Case("huber", (10**8,), gradient=True)
 

@@ -11,7 +11,7 @@ from matplotlib.ticker import LogLocator
 from benchmarks.measure import SHARE_OF_LIMIT, SPEED_UP, Result
 
 VERDICTS = {
-    "met": ("#0072b2", "o", f"{SPEED_UP:g}× or more"),
+    "met": ("#0072b2", "o", "meets its target"),
     "at limit": ("#009e73", "s", f"bound by memory (≥ {SHARE_OF_LIMIT:.0%} of a bare pass)"),
     "MISSED": ("#d55e00", "X", "neither"),
 }

@@ -1,129 +1,111 @@
 """Results as tables. They are printed in Markdown, which also reads well in a terminal."""
 
-import platform
-from collections.abc import Iterator, Sequence
-from pathlib import Path
-from statistics import geometric_mean
+import re
+from collections.abc import Callable, Iterable, Sequence
+from math import isnan, nan
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-import fusedloss
-from benchmarks.cases import HEADLINE
-from benchmarks.cliffs import Cliff
-from benchmarks.measure import SHARE_OF_LIMIT, SPEED_UP, Result
+from benchmarks import ROOT
+from benchmarks.measure import Result
+from benchmarks.targets import Score
 
-MEAN_WITH_ROOM = 3.0  # the target where memory leaves room
-
-# Each title has its width; negative widths align left.
-CASE_COLUMNS = {
-    "Case": -58,
-    "Object": 8,
-    "One-line": 8,
-    "Fastest peer": -14,
-    "Its time": 8,
-    "Speed-up": 8,
-    "Bare pass": 9,
-    "Of limit": 8,
-    "Target": -8,
-}
-CLIFF_COLUMNS = {"Case": -88, "This": 10, "Against": 10, "Ratio": 6, "At most": 7, "Target": -6}
+Row = TypeVar("Row")
 
 
-class Table:
-    """Prints each row as it comes, and keeps the text."""
+class Column(NamedTuple):
+    title: str
+    width: int  # negative to align left
+    cell: Callable[[Any], str]
 
-    def __init__(self, columns: dict[str, int]) -> None:
-        self.widths = list(columns.values())
-        self.lines: list[str] = []
-        self.row(list(columns))
-        self.row(["-" * -width if width < 0 else "-" * (width - 1) + ":" for width in self.widths])
 
-    def row(self, cells: Sequence[str]) -> None:
+def milliseconds(seconds: float) -> str:
+    digits = np.format_float_positional(1e3 * seconds, 3, fractional=False, trim="-")
+    return "" if isnan(seconds) else digits
+
+
+def times(ratio: float) -> str:
+    return "" if isnan(ratio) else f"{ratio:.2f}×"
+
+
+def case_columns(peers: Sequence[str], has_baseline: bool, each_peer: bool) -> list[Column]:
+    columns = [
+        Column("Case", -58, lambda r: r.case.name),
+        Column("fusedloss", 9, lambda r: milliseconds(r.ours)),
+        Column("Bare pass", 9, lambda r: milliseconds(r.limit)),
+        Column("Of limit", 8, lambda r: f"{r.share_of_limit:.0%}"),
+    ]
+    if has_baseline:
+        columns += [
+            Column("Baseline", 8, lambda r: milliseconds(r.baseline)),
+            Column("Gain", 6, lambda r: times(r.gain)),
+        ]
+    if peers:
+        columns += [
+            Column("Fastest peer", -14, lambda r: r.best_peer),
+            Column("Its time", 8, lambda r: milliseconds(r.peers.get(r.best_peer, nan))),
+            Column("Speed-up", 8, lambda r: times(r.speed_up)),
+            Column("Target", -8, lambda r: r.verdict),
+        ]
+    for peer in peers if each_peer else []:
+        columns.append(Column(peer, 8, lambda r, peer=peer: milliseconds(r.peers.get(peer, nan))))
+    return columns
+
+
+CLIFF_COLUMNS = [
+    Column("Case", -76, lambda r: r.cliff.name),
+    Column("Time", 8, lambda r: milliseconds(r.time)),
+    Column("Against", -20, lambda r: r.cliff.against),
+    Column("Its time", 8, lambda r: milliseconds(r.other_time)),
+    Column("Ratio", 6, lambda r: times(r.value)),
+    Column("At most", 7, lambda r: f"{r.cliff.limit:g}×"),
+    Column("Target", -6, lambda r: "met" if r.is_met else "MISSED"),
+]
+SCORE_COLUMNS = [
+    Column("What", -44, lambda s: s.what),
+    Column("Target", -46, lambda s: s.target),
+    Column("Mean", 6, lambda s: times(s.mean)),
+    Column("Worst", 6, lambda s: times(s.worst)),
+    Column("Cases met", 13, lambda s: s.met),
+]
+
+
+def table(
+    columns: Sequence[Column], rows: Iterable[Row], write: Callable[[str], object] = print
+) -> list[Row]:
+    """Writes each row as it comes, and returns them all."""
+
+    def line(cells: Iterable[str]) -> str:
         padded = (
-            cell.ljust(-width) if width < 0 else cell.rjust(width)
-            for cell, width in zip(cells, self.widths, strict=True)
+            cell.ljust(-column.width) if column.width < 0 else cell.rjust(column.width)
+            for cell, column in zip(cells, columns, strict=True)
         )
-        self.line(f"| {' | '.join(padded)} |")
+        return f"| {' | '.join(padded)} |"
 
-    def line(self, text: str) -> None:
-        print(text, flush=True)
-        self.lines.append(text)
-
-    def save(self, path: Path | None) -> None:
-        if path:
-            path.write_text("\n".join(self.lines) + "\n", encoding="utf-8")
-
-
-def milliseconds(seconds: float | None) -> str:
-    return "" if seconds is None else _three_digits(1e3 * seconds)
+    done: list[Row] = []
+    for row in rows:
+        if not done:
+            write("\n" + line(column.title for column in columns))
+            write(line("---" if column.width < 0 else "--:" for column in columns))
+        write(line(column.cell(row) for column in columns))
+        done.append(row)
+    return done
 
 
-def _three_digits(amount: float) -> str:
-    return np.format_float_positional(amount, 3, fractional=False, trim="-")
+def publish(results: Sequence[Result], scores: Sequence[Score], setting: str) -> None:
+    """Writes the chart, and the part of the performance page between its two marks."""
+    from benchmarks.chart import draw
 
-
-def case_row(result: Result) -> list[str]:
-    return [
-        result.case.name,
-        milliseconds(result.forms.get("object")),
-        milliseconds(result.forms.get("one-line")),
-        result.best_peer,
-        milliseconds(result.peers.get(result.best_peer)),
-        f"{result.speed_up:.2f}×" if result.peers else "",
-        milliseconds(result.limit),
-        f"{result.share_of_limit:.0%}",
-        result.verdict,
-    ]
-
-
-def cliff_row(cliff: Cliff, this: float, against: float) -> list[str]:
-    return [
-        cliff.name,
-        f"{_three_digits(this)} {cliff.unit}",
-        f"{_three_digits(against)} {cliff.unit}",
-        f"{this / against:.2f}",
-        f"{cliff.limit:g}",
-        _verdict(this / against <= cliff.limit),
-    ]
-
-
-def summary(results: Sequence[Result], peers: Sequence[str]) -> Iterator[str]:
-    yield (
-        f"- Times are median milliseconds; fusedloss ran on "
-        f"{fusedloss.get_num_threads()} threads, {platform.machine()}."
+    draw(results, ROOT / "docs" / "performance.png")
+    lines = [setting]
+    table(
+        [column._replace(width=np.sign(column.width)) for column in SCORE_COLUMNS],
+        scores,
+        lines.append,
     )
-    for result in results:
-        for name, distance in result.disagreements.items():
-            yield f"- {result.case.name}: {name} DISAGREES, by {distance:.1e} of its answer."
-    raced = [result for result in results if result.peers]
-    if not raced:
-        return
-    yield f"- Peers: {', '.join(peers)}."
-    met = sum(result.verdict in ("met", "at limit") for result in raced)
-    yield (
-        f"- {met} of {len(raced)} cases are {SPEED_UP:g}× the fastest peer, "
-        f"or reach {SHARE_OF_LIMIT:.0%} of a bare pass's speed."
+    page = ROOT / "docs" / "performance.md"
+    before, _, after = re.split(
+        r"(?s)(?<=<!-- figures -->\n)(.*)(?=<!-- end -->)", page.read_text("utf-8")
     )
-    yield f"- All cases: {_mean([result.speed_up for result in raced])}."
-    if roomy := [result.speed_up for result in raced if result.has_room]:
-        yield (
-            f"- Where memory leaves room for {SPEED_UP:g}×: {_mean(roomy)}. "
-            f"Target {MEAN_WITH_ROOM:g}×: {_verdict(geometric_mean(roomy) >= MEAN_WITH_ROOM)}."
-        )
-    if headline := [r.speed_up for r in raced if r.case.is_large and r.case.function in HEADLINE]:
-        is_met = geometric_mean(headline) >= SPEED_UP and min(headline) > 1
-        yield (
-            f"- Cross-entropy, logistic, focal and Huber on large input: {_mean(headline)}. "
-            f"Target {SPEED_UP:g}×, and ahead in each: {_verdict(is_met)}."
-        )
-
-
-def _mean(speed_ups: Sequence[float]) -> str:
-    return (
-        f"geometric mean {geometric_mean(speed_ups):.2f}× over {len(speed_ups)} cases, "
-        f"lowest {min(speed_ups):.2f}×"
-    )
-
-
-def _verdict(is_met: bool) -> str:
-    return "met" if is_met else "MISSED"
+    page.write_text(before + "\n".join(lines) + "\n\n" + after, "utf-8")

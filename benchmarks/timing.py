@@ -9,6 +9,7 @@ ROUNDS = 3
 SAMPLES = 3  # at least, in a turn, so that one disturbed turn cannot move the median
 WARM_UP = 0.3  # the share of a turn that is not timed
 SHORTEST_SAMPLE = 1e-4  # seconds; quicker calls are timed in batches, to hide the clock's cost
+TRIAL = 0.005  # seconds
 LONG_CALL = 0.1  # seconds; waking threads and filling caches is noise beside a call this long
 
 
@@ -34,7 +35,23 @@ def race(
     return {name: median(times) for name, times in samples.items()}
 
 
-def _await_idle_threads(patience: float = 0.3, nap: float = 0.005) -> None:
+def contenders_within(
+    factor: float, contenders: Mapping[str, Callable[[], object]]
+) -> tuple[list[str], dict[str, float]]:
+    """The names of those that may be fastest, and each one's best time in a brief trial."""
+    times = {}
+    for name, call in contenders.items():
+        _await_idle_threads()
+        end, times[name] = perf_counter() + TRIAL, _time(call, 1)
+        while times[name] < LONG_CALL / 4:  # at least once more, since the first call was cold
+            times[name] = min(times[name], _time(call, 1))
+            if perf_counter() > end:
+                break
+    cutoff = factor * min(times.values(), default=0)
+    return [name for name in sorted(times, key=times.__getitem__) if times[name] <= cutoff], times
+
+
+def _await_idle_threads(patience: float = 0.3, nap: float = 0.003) -> None:
     """Wait out the last contender's thread pool, which spins on the cores after its work ends."""
     deadline = perf_counter() + patience
     while perf_counter() < deadline:

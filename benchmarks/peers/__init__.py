@@ -14,6 +14,10 @@ PEERS = {
     "torch_compiled": "on_torch",
     "jax_jit": "on_jax",
     "optax_jit": "on_jax",
+    "torch_dense": "on_torch",
+    "jax_dense": "on_jax",
+    "onnx": "on_onnx",
+    "onnx_bound": "on_onnx",
 }
 
 

@@ -1,8 +1,8 @@
 """Each function as a user would write it, once for NumPy, PyTorch and JAX.
 
 A library's subclass swaps in its own routines. A loss returns its per-sample values and a
-function for their gradient, which only NumPy calls: the others differentiate for themselves.
-The options are fusedloss's defaults.
+function for their gradient, which only NumPy calls: the others differentiate for themselves. If
+that function is None, NumPy sits out the cases with a gradient. Options default as fusedloss's.
 """
 
 from collections.abc import Callable
@@ -13,7 +13,7 @@ import numpy as np
 from benchmarks.cases import ELEMENTWISE, ROW_FUNCTIONS, Case
 
 Tensor = Any
-Terms = tuple[Tensor, Callable[[], Tensor]]
+Terms = tuple[Tensor, Callable[[], Tensor] | None]
 
 
 class Formulas:
@@ -184,6 +184,10 @@ class Formulas:
     def log_loss(self, p: Tensor, y: Tensor) -> Terms:
         hit = self.pick(p, y)
         return -self.xp.log(hit), lambda: self.add_at(np.zeros(p.shape, p.dtype), y, -1 / hit)
+
+    def dense_log_loss(self, p: Tensor, y: Tensor) -> Terms:
+        """Reads every probability, as a loss that checks them must."""
+        return -self.xp.log(self.xp.where(self.is_label(p, y), p, 0).sum(self.axis)), None
 
     def brier(self, p: Tensor, y: Tensor) -> Terms:
         losses = (p * p).sum(self.axis) - 2 * self.pick(p, y) + 1

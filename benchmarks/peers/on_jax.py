@@ -1,6 +1,7 @@
 """Jitted JAX, on the shared formulas and on optax's."""
 
 import os
+from dataclasses import replace
 
 from benchmarks import CACHE
 from benchmarks.cases import Call, Case, Inputs
@@ -53,7 +54,7 @@ OPTAX = {
 
 class OptaxFormulas(JaxFormulas):
     def terms(self, z: Tensor, y: Tensor) -> Terms:
-        return OPTAX[self.function](z, y, **self.options), NotImplemented
+        return OPTAX[self.function](z, y, **self.options), None
 
 
 def jax_jit(case: Case, inputs: Inputs, library: type[Formulas] = JaxFormulas) -> Call:
@@ -65,11 +66,17 @@ def jax_jit(case: Case, inputs: Inputs, library: type[Formulas] = JaxFormulas) -
 
     def call() -> Tensor:
         result = function(z, y, weight)
-        (result[1] if case.gradient else result).block_until_ready()
+        (result[-1] if type(result) is tuple else result).block_until_ready()
         return result
 
     call()
     return call
+
+
+def jax_dense(case: Case, inputs: Inputs) -> Call | None:
+    if case.function != "log_loss":
+        return None
+    return jax_jit(replace(case, function="dense_log_loss"), inputs)
 
 
 def optax_jit(case: Case, inputs: Inputs) -> Call | None:

@@ -13,8 +13,8 @@ from fusedloss import reference as definitions
 
 
 def reference(case: Case, inputs: Inputs) -> Call | None:
-    if case.function not in definitions.__all__:
-        return None
+    if case.function not in definitions.__all__ or case.is_large:
+        return None  # its care costs seconds there, and the plain formula is ahead of it
     value = case.bind(getattr(definitions, case.function), inputs)
     if not case.gradient:
         return value
@@ -22,8 +22,10 @@ def reference(case: Case, inputs: Inputs) -> Call | None:
     return lambda: (value(), gradient())
 
 
-def numpy(case: Case, inputs: Inputs, library: type[Formulas] = Formulas) -> Call:
+def numpy(case: Case, inputs: Inputs, library: type[Formulas] = Formulas) -> Call | None:
     formulas = library(case)
+    if case.gradient and formulas.terms(inputs.prediction[:1], inputs.target[:1])[1] is None:
+        return None
     return partial(formulas.value_and_grad if case.gradient else formulas.value, *inputs)
 
 

@@ -1,6 +1,7 @@
 """PyTorch, eager and compiled."""
 
 import os
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -47,11 +48,11 @@ class TorchFormulas(Formulas):
         return losses.view(z.shape[:2]) if losses.ndim else losses
 
     def logistic(self, z: Tensor, y: Tensor) -> Terms:
-        return self.built_in("logistic", z, y, reduction="none"), NotImplemented
+        return self.built_in("logistic", z, y, reduction="none"), None
 
     def softmax_cross_entropy(self, z: Tensor, y: Tensor, label_smoothing: float = 0) -> Terms:
         options = {"reduction": "none", "label_smoothing": label_smoothing}
-        return self.built_in("softmax_cross_entropy", z, y, **options), NotImplemented
+        return self.built_in("softmax_cross_entropy", z, y, **options), None
 
     def pick(self, z: Tensor, y: Tensor) -> Tensor:
         return z.gather(self.axis, self.column(y)).squeeze(self.axis)
@@ -93,6 +94,12 @@ def torch_compiled(case: Case, inputs: Inputs) -> Call | None:
     call = partial(compiled, *_tensors(inputs))
     call()
     return call
+
+
+def torch_dense(case: Case, inputs: Inputs) -> Call | None:
+    if case.function != "log_loss":
+        return None
+    return torch_compiled(replace(case, function="dense_log_loss"), inputs)
 
 
 def _tensors(inputs: Inputs) -> list[Tensor]:
