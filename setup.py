@@ -1,6 +1,6 @@
 """Compiles the engine, and the kernels once for each instruction set and precision.
 
-FUSEDLOSS_OPENMP=0 builds without threads, and =1 with them where that is not the default.
+FUSEDLOSS_OPENMP=0 builds with plain threads alone, as on macOS and Windows.
 FUSEDLOSS_HIGHEST_ISA=baseline or =avx2 saves time by leaving out the instruction sets above it.
 """
 
@@ -20,8 +20,13 @@ KERNELS = Path("src/fusedloss/_kernels")
 GENERATED = Path("build/cython")
 SOURCES = [str(p) for kind in ("hpp", "pxi", "pxd") for p in sorted(KERNELS.rglob(f"*.{kind}"))]
 
-# A second OpenMP runtime beside PyTorch's can crash on macOS and Windows.
-OPENMP = os.environ.get("FUSEDLOSS_OPENMP", "1" if sys.platform == "linux" else "0") == "1"
+LINUX = sys.platform == "linux"
+OPENMP = os.environ.get("FUSEDLOSS_OPENMP", "1" if LINUX else "0") == "1"
+if OPENMP and not LINUX:
+    raise SystemExit(
+        "FUSEDLOSS_OPENMP=1 is for Linux only: elsewhere a second OpenMP runtime beside PyTorch's"
+        " can crash. Unset it, and the build will use all cores with threads of its own"
+    )
 
 # On macOS one build can be for another processor, or for both.
 MACOS = sys.platform == "darwin"
@@ -101,7 +106,7 @@ def extension(
         include_dirs=[str(KERNELS / "simd"), numpy.get_include()],
         define_macros=[("NPY_NO_DEPRECATED_API", "NPY_1_23_API_VERSION"), *macros],
         extra_compile_args=FLAGS + flags,
-        extra_link_args=[flag for flag in flags if flag == "-fopenmp"],
+        extra_link_args=[flag for flag in flags if flag == "-fopenmp"] + ["-pthread"] * LINUX,
     )
 
 
@@ -120,7 +125,7 @@ extensions += [
     extension(
         path.stem,
         path,
-        ["-fopenmp"] if OPENMP and path.stem == "threads" else [],
+        ["-fopenmp"] if OPENMP and path.stem == "openmp" else [],
         [("BUILT_ISAS", str(len(INSTRUCTION_SETS)))],
     )
     for path in sorted(KERNELS.glob("*.pyx"))

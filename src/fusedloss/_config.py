@@ -1,12 +1,13 @@
 """Threads, and what this build runs on."""
 
 import math
+import os
 from contextlib import suppress
 
 import numpy as np
 
 from ._errors import integer
-from ._kernels import current_isa, threads
+from ._kernels import current_isa, openmp, threads
 
 MAX_THREADS = 1024
 
@@ -14,8 +15,8 @@ MAX_THREADS = 1024
 def get_num_threads() -> int:
     """The most threads that a call may use now.
 
-    By default that is OpenMP's count, which follows `OMP_NUM_THREADS` and threadpoolctl, capped by
-    the process's CPU affinity and its cgroup's quota.
+    By default that is one for each processor, capped by `OMP_NUM_THREADS`, threadpoolctl, the
+    process's CPU affinity and its cgroup's quota.
     """
     return threads.limit()
 
@@ -36,9 +37,7 @@ def show_config() -> None:
 
     print(f"fusedloss {__version__}, NumPy {np.__version__}")
     print(f"instruction set: {current_isa()}")
-    print(
-        f"threads: {get_num_threads()} ({'OpenMP' if threads.OPENMP else 'built without OpenMP'})"
-    )
+    print(f"threads: {get_num_threads()} ({'OpenMP' if openmp.BUILT else 'built without OpenMP'})")
 
 
 def _read(path: str) -> str:
@@ -66,4 +65,11 @@ def cgroup_cpus(root: str = "/sys/fs/cgroup", membership: str = "/proc/self/cgro
     return cpus
 
 
-threads.set_quota(cgroup_cpus())
+def _requested_threads() -> int:
+    """OMP_NUM_THREADS, which joblib, Dask and torchrun set for their workers."""
+    outermost = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    return (outermost.isdecimal() and int(outermost)) or MAX_THREADS
+
+
+# OpenMP reads that variable itself, and then lets threadpoolctl raise the count again.
+threads.set_quota(cgroup_cpus() if openmp.BUILT else min(cgroup_cpus(), _requested_threads()))

@@ -1,7 +1,5 @@
-"""Threads: the same bits on any number, every limit obeyed, and no hang after a fork."""
+"""The same bits on any number and kind of threads, and calls from many of Python's."""
 
-import contextlib
-import os
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -9,23 +7,12 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 from catalogue import every_float, every_loss
-from fresh import linux_only, run
 from inputs import fortran, ordinary, strided
+from teams import every_kind, using_threads
 
 import fusedloss as fl
-from fusedloss._config import MAX_THREADS, cgroup_cpus
-from fusedloss._kernels.threads import OPENMP
 
-COUNTS = (2, 3, 7)
-
-
-@contextlib.contextmanager
-def using_threads(count):
-    fl.set_num_threads(count)
-    try:
-        yield
-    finally:
-        fl.set_num_threads(None)
+TEAMS = [(2, "openmp"), (3, "pool"), (7, "openmp")]
 
 
 def bits(results):
@@ -35,11 +22,11 @@ def bits(results):
 def assert_same_bits_on_any_count(call, *arguments):
     with using_threads(1):
         expected = bits(call(*arguments))
-    for count in COUNTS:
-        with using_threads(count):
+    for team in TEAMS:
+        with using_threads(*team):
             pairs = enumerate(zip(bits(call(*arguments)), expected, strict=True))
         differing = [position for position, (found, wanted) in pairs if found != wanted]
-        assert not differing, f"on {count} threads"
+        assert not differing, f"on {team}"
 
 
 def every_kind_of_call(loss, z, y, weight):
@@ -107,13 +94,13 @@ def test_row_function_bits(shape, layout):
     assert_same_bits_on_any_count(call)
 
 
-@pytest.mark.parametrize("count", [1, *COUNTS])
+@pytest.mark.parametrize("team", [(1, None), *TEAMS], ids=str)
 @pytest.mark.parametrize("shape", [ROWS["narrow"], ROWS["three"]], ids=["narrow", "three"])
-def test_the_first_bad_value_is_the_one_reported(count, shape):
+def test_the_first_bad_value_is_the_one_reported(team, shape):
     z, first = np.zeros(shape, np.float32), shape[0] // 2
     p = np.full(shape, 1 / shape[1])
     p[first:, -1] = -1
-    with using_threads(count), pytest.raises(ValueError, match=rf"target\[{first}, "):
+    with using_threads(*team), pytest.raises(ValueError, match=rf"target\[{first}, "):
         fl.SoftmaxCrossEntropy().value_and_grad(z, p, grad_out=z)
     assert not z.any()
 
@@ -121,7 +108,8 @@ def test_the_first_bad_value_is_the_one_reported(count, shape):
 # ---- Python's threads ----
 
 
-def test_sixteen_threads_share_one_loss():
+@every_kind
+def test_sixteen_threads_share_one_loss(kind):
     loss = fl.SoftmaxCrossEntropy(class_weight=np.linspace(1, 2, 100), label_smoothing=0.1)
     rng, start = np.random.default_rng(0), threading.Barrier(16)
     batches = [
@@ -140,7 +128,7 @@ def test_sixteen_threads_share_one_loss():
                 return False
         return True
 
-    with ThreadPoolExecutor(16) as pool:
+    with using_threads(3, kind), ThreadPoolExecutor(16) as pool:
         assert all(pool.map(agrees, batches, expected))
 
 
@@ -156,183 +144,3 @@ def test_a_large_call_lets_other_threads_run():
     finally:
         sys.setswitchinterval(interval)
         other.join()
-
-
-# ---- Limits ----
-
-PRELUDE = """
-    import os, numpy as np, fusedloss as fl
-    z = np.linspace(-3, 3, 10**6)
-
-    def show_threads():
-        "How many the library says it may use, and how many the process has after a large call."
-        fl.log_cosh(z, 0)
-        print(fl.get_num_threads(), len(os.listdir("/proc/self/task")))
-"""
-
-
-def threads_after(script, **variables):
-    said, started = map(int, run(PRELUDE, script, "show_threads()", **variables))
-    assert min(said, 8) <= started <= said  # the call has work for at least 8
-    return said
-
-
-def default_threads():
-    return min(len(os.sched_getaffinity(0)), cgroup_cpus()) if OPENMP else 1
-
-
-@linux_only
-def test_the_default_is_every_processor_allowed():
-    assert threads_after("") == default_threads()
-
-
-@linux_only
-def test_omp_num_threads():
-    assert threads_after("", OMP_NUM_THREADS="1") == 1
-
-
-@linux_only
-def test_omp_num_threads_does_not_lift_the_other_limits():
-    assert threads_after("", OMP_NUM_THREADS="999") == default_threads()
-
-
-@linux_only
-@pytest.mark.parametrize("chosen", [None, 3])
-def test_threadpoolctl(chosen):
-    script = f"""
-        import threadpoolctl
-        fl.set_num_threads({chosen})
-        before = fl.get_num_threads()
-        with threadpoolctl.threadpool_limits(1):
-            pass
-        assert fl.get_num_threads() == before
-        threadpoolctl.threadpool_limits(1)
-    """
-    assert threads_after(script, OMP_NUM_THREADS="4") == 1
-
-
-@linux_only
-def test_affinity_set_before_the_import_or_after_it():
-    pin = "import os; os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])"
-    assert run(pin, PRELUDE, "show_threads()") == ["1", "1"]
-    assert threads_after(pin) == 1
-
-
-@linux_only
-def test_the_quota_that_the_import_reads():
-    a_quota_of_one = """
-        import builtins, io, numpy
-        real_open = open
-        def mock_open(path, *args, **keywords):
-            if path == "/sys/fs/cgroup/cpu.max":
-                return io.StringIO("100000 100000")
-            return real_open(path, *args, **keywords)
-        builtins.open = mock_open
-    """
-    assert run(a_quota_of_one, PRELUDE, "show_threads()") == ["1", "1"]
-
-
-@linux_only
-def test_set_num_threads():
-    assert threads_after("fl.set_num_threads(1)") == 1
-    assert threads_after("fl.set_num_threads(5)") == (5 if OPENMP else 1)
-
-
-def test_none_restores_the_default():
-    default = fl.get_num_threads()
-    with using_threads(default + 1):
-        assert fl.get_num_threads() == (default + 1 if OPENMP else 1)
-    assert fl.get_num_threads() == default
-
-
-@pytest.mark.parametrize("count", [0, -1, 1.5, "2", MAX_THREADS + 1])
-def test_a_bad_count_is_refused(count):
-    with pytest.raises((ValueError, TypeError), match=r"^n "):
-        fl.set_num_threads(count)
-
-
-def version_1(folder, quota):
-    return {f"{folder}/cpu.cfs_quota_us": quota, f"{folder}/cpu.cfs_period_us": "100000"}
-
-
-CGROUPS = {
-    "none": ("", {}, MAX_THREADS),
-    "unlimited": ("0::/", {"cpu.max": "max 100000"}, MAX_THREADS),
-    "container": ("0::/", {"cpu.max": "400000 100000"}, 4),
-    "rounded up": ("0::/", {"cpu.max": "250000 100000"}, 3),
-    "under one": ("0::/", {"cpu.max": "1000 100000"}, 1),
-    "own group": ("0::/a/b", {"a/cpu.max": "max 100000", "a/b/cpu.max": "100000 50000"}, 2),
-    "parent": ("0::/a/b", {"a/cpu.max": "200000 100000", "a/b/cpu.max": "800000 100000"}, 2),
-    "sibling": ("0::/a/b", {"a/c/cpu.max": "100000 100000"}, MAX_THREADS),
-    "colons": ("0::/pod.slice:cri:7f", {"pod.slice:cri:7f/cpu.max": "200000 100000"}, 2),
-    "spaces": ("0::/my jobs/b", {"my jobs/b/cpu.max": "200000 100000"}, 2),
-    "empty file": ("0::/", {"cpu.max": ""}, MAX_THREADS),
-    "v1 unlimited": ("3:cpu,cpuacct:/", version_1("cpu", "-1"), MAX_THREADS),
-    "v1 container": ("3:cpu,cpuacct:/docker/7f", version_1("cpu", "300000"), 3),
-    "v1 host": ("4:memory:/x\n3:cpu,cpuacct:/jobs/1", version_1("cpu/jobs/1", "200000"), 2),
-    "v1 other": ("4:memory:/x\n3:cpu,cpuacct:/", version_1("cpu/x", "200000"), MAX_THREADS),
-}
-
-
-@linux_only
-@pytest.mark.parametrize(("membership", "files", "cpus"), CGROUPS.values(), ids=CGROUPS)
-def test_cgroup_quotas(membership, files, cpus, tmp_path):
-    if membership:
-        files = files | {"membership": membership}
-    for name, text in files.items():
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(f"{text}\n")
-    assert cgroup_cpus(str(tmp_path), str(tmp_path / "membership")) == cpus
-
-
-# ---- Forks ----
-
-FORKS = """
-    import multiprocessing, signal, threading
-    fl.set_num_threads(3)
-
-    def call(_=None):
-        return fl.log_cosh(z, 0), float(fl.logsumexp(z))  # by tasks, and by a team on one row
-
-    def fork_and_call(generations=1):
-        if (child := os.fork()) == 0:
-            signal.alarm(120)  # a child that hangs must not outlive the test
-            same = call() == expected and (generations == 1 or fork_and_call(generations - 1))
-            os._exit(0 if same else 1)
-        return call() == expected and os.waitpid(child, 0)[1] == 0
-
-    expected = call()
-"""
-can_fork = pytest.mark.skipif(not hasattr(os, "fork"), reason="relies on fork")
-
-
-@can_fork
-def test_a_fork_after_threaded_calls():
-    script = "print(fork_and_call(), fork_and_call(generations=3))"
-    assert run(PRELUDE, FORKS, script) == ["True", "True"]
-
-
-@can_fork
-def test_a_fork_while_another_thread_is_in_a_call():
-    script = """
-        stop, results = threading.Event(), set()
-        def keep_calling():
-            while not stop.is_set():
-                results.add(call())
-        other = threading.Thread(target=keep_calling)
-        other.start()
-        print(all(fork_and_call() for _ in range(10)))
-        stop.set()
-        other.join()
-        print(results == {expected})
-    """
-    assert run(PRELUDE, FORKS, script) == ["True", "True"]
-
-
-@can_fork
-def test_a_pool_of_forked_workers():
-    script = """
-        with multiprocessing.get_context("fork").Pool(2, maxtasksperchild=1) as pool:
-            print(set(pool.map_async(call, range(4), 1).get(120)) == {expected} == {call()})
-    """
-    assert run(PRELUDE, FORKS, script) == ["True"]

@@ -3,33 +3,21 @@
 malloc gives a large block back to the system when it is freed, and the system clears every page
 of the next one. That takes longer than most losses do, and a training loop would pay it on each
 step. So the last blocks to be freed are kept for the next outputs of the same size. They are
-marked as free, so the system can take their pages whenever it needs them.
+marked as free, so the system can take their pages whenever it needs them. It cannot take their
+addresses, so nothing is kept where those are limited.
 """
 
+cimport cython
 cimport numpy as cnp
 from cpython.object cimport PyObject
 from cpython.pycapsule cimport PyCapsule_GetPointer, PyCapsule_New
 from libc.string cimport strncpy
 
+from .system cimport address_space_is_limited, offer_pages
+
 cnp.import_array()
 
 cdef extern from *:
-    """
-    #ifdef __linux__
-    #include <sys/mman.h>
-    #include <unistd.h>
-    #endif
-    static bool offer_pages(void* block, size_t size) {
-    #if defined(__linux__) && defined(MADV_FREE)
-        size_t page = sysconf(_SC_PAGESIZE), skip = -(size_t)block % page;
-        return madvise((char*)block + skip, (size - skip) / page * page, MADV_FREE) == 0;
-    #else
-        return false;
-    #endif
-    }
-    """
-    bint offer_pages(void* block, size_t size)
-
     ctypedef struct PyDataMemAllocator:
         void* ctx
         void* (*malloc)(void*, size_t) noexcept
@@ -56,11 +44,23 @@ cdef struct Block:
     void* data
     size_t size
 
-# NumPy holds the GIL when it allocates or frees an array, which guards these.
 cdef Block spares[SPARES]
+cdef cython.pymutex spares_lock
 cdef PyDataMem_Handler recycling_handler = (
     <PyDataMem_Handler*>PyCapsule_GetPointer(<object>PyDataMem_DefaultHandler, "mem_handler"))[0]
 cdef PyDataMemAllocator numpy_allocator = recycling_handler.allocator
+
+
+cdef bint system_limits_commitments():
+    """Linux can be set to count every mapped page against one limit, used or not."""
+    try:
+        with open("/proc/sys/vm/overcommit_memory", "rb") as mode:
+            return int(mode.read()) == 2
+    except OSError:
+        return False
+
+
+cdef bint commitments_are_limited = system_limits_commitments()
 
 
 cdef void release(Block* spare) noexcept:
@@ -72,23 +72,26 @@ cdef void release(Block* spare) noexcept:
 cdef void* take_block(void* context, size_t size) noexcept:
     cdef void* data
     cdef int i
-    for i in range(SPARES):
-        if spares[i].size == size:
-            data, spares[i] = spares[i].data, Block(NULL, 0)
-            return data
-    for i in range(SPARES):
-        release(spares + i)
+    with spares_lock:
+        for i in range(SPARES):
+            if spares[i].size == size:
+                data, spares[i] = spares[i].data, Block(NULL, 0)
+                return data
+        for i in range(SPARES):
+            release(spares + i)
     return numpy_allocator.malloc(context, size)
 
 
 cdef void keep_block(void* context, void* data, size_t size) noexcept:
-    if not (LEAST_RECYCLED <= size <= MOST_RECYCLED and offer_pages(data, size)):
+    if (not LEAST_RECYCLED <= size <= MOST_RECYCLED or commitments_are_limited
+            or address_space_is_limited() or not offer_pages(data, size)):
         numpy_allocator.free(context, data, size)
         return
-    if spares[0].data:
-        release(spares + 1)
-        spares[1] = spares[0]
-    spares[0] = Block(data, size)
+    with spares_lock:
+        if spares[0].data:
+            release(spares + 1)
+            spares[1] = spares[0]
+        spares[0] = Block(data, size)
 
 
 strncpy(recycling_handler.name, "fusedloss", sizeof(recycling_handler.name))

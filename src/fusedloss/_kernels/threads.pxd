@@ -1,4 +1,5 @@
-ctypedef void (*Task)(void* context, Py_ssize_t task, int thread) noexcept nogil
+from .tasks cimport Task
+
 ctypedef void (*Member)(void* context, int rank, int size) noexcept nogil
 
 cdef int thread_limit() noexcept nogil

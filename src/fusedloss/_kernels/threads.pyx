@@ -1,170 +1,152 @@
-"""The only module that knows of OpenMP. Without it, everything runs on the calling thread."""
+"""Decides which threads run a job's tasks: OpenMP's, else the pool's, else the caller alone."""
 
-from cpython.time cimport monotonic
-from cython.parallel cimport parallel, prange, threadid
+from cpython.exc cimport PyErr_CheckSignals
+from libc.limits cimport INT_MAX
+from libc.math cimport ilogb
+from libcpp cimport bool
+from libcpp.atomic cimport atomic
+from libcpp.vector cimport vector
 
-from .job cimport parts
+from . cimport openmp, pool
+from .crowding cimport after_rest, after_use, is_overdrawn
+from .float_mode cimport FloatMode, enter_default_mode, restore_mode
+from .system cimport allowed_processors, wall_seconds
+from .tasks cimport Stretch, Task, TaskSet, count_left, divide, take_part
 
-cdef extern from * nogil:
-    """
-    #ifdef _OPENMP
-    #include <omp.h>
-    #include <pthread.h>
-    #include <time.h>
-    #define HAS_OPENMP 1
-    static double thread_seconds() {
-        timespec used;
-        clock_gettime(CLOCK_THREAD_CPUTIME_ID, &used);
-        return used.tv_sec + 1e-9 * used.tv_nsec;
-    }
-    static void team_barrier() { _Pragma("omp barrier") }
-    // A forked child would wait for ever on libgomp's workers, so they are dismissed first.
-    // LLVM's runtime looks after forks itself.
-    static void survive_forks() {
-    #ifndef KMP_VERSION_MAJOR
-        pthread_atfork([] { omp_pause_resource_all(omp_pause_soft); }, nullptr, nullptr);
-    #endif
-    }
-    #else
-    #define HAS_OPENMP 0
-    static double thread_seconds() { return 0; }
-    static double omp_get_wtime() { return 0; }
-    static void team_barrier() {}
-    static void survive_forks() {}
-    static int omp_get_max_threads() { return 1; }
-    static int omp_get_num_threads() { return 1; }
-    static int omp_get_num_procs() { return 1; }
-    #endif
-    """
-    const bint HAS_OPENMP
-    double thread_seconds()
-    double omp_get_wtime()
-    void team_barrier()
-    void survive_forks()
-    int omp_get_max_threads()
-    int omp_get_num_threads()
-    int omp_get_num_procs()
+import os
 
-OPENMP = HAS_OPENMP
-survive_forks()
+cdef enum:
+    SHORT_WORK = 65536  # not worth releasing the GIL
+    LONG_WORK = 16777216  # may keep Ctrl-C waiting
 
-cdef int quota = 1 << 30
-cdef int chosen = 0
-cdef int allowed_when_chosen = 0
+cdef enum:  # kinds of threads, the best first
+    OPENMP
+    POOL
+    ALONE
+
+cdef double SIGNAL_INTERVAL = 0.1  # seconds
+
+cdef atomic[int] quota, chosen, allowed_when_chosen
+quota.store(INT_MAX)
+
+# One call at a time uses threads, and any others run alone, so Python's threads do not multiply
+# ours. This flag guards the balances, the pool and OpenMP's state, with or without the GIL.
+cdef atomic[bool] in_use
+cdef double balances[32][2]  # for each power of 4 of the work, and each kind of threads
+cdef atomic[int] insisted
+insisted.store(ALONE)
 
 
 def set_quota(int cpus):
-    global quota
-    quota = cpus
+    quota.store(cpus)
 
 
 def choose(int threads):
     """Sets the library's own count. OpenMP's, which other libraries may share, stays as it is."""
-    global chosen, allowed_when_chosen
-    chosen, allowed_when_chosen = threads, omp_get_max_threads()
+    allowed_when_chosen.store(openmp.max_threads())
+    chosen.store(threads)
 
 
 def limit():
     return thread_limit()
 
 
+def insist_on(kind):
+    """For tests and benchmarks: use this kind of threads where it is safe, however slow it is."""
+    insisted.store({"openmp": OPENMP, "pool": POOL, None: ALONE}[kind])
+
+
+def after_fork():
+    pool.forget_workers()
+    in_use.store(False)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=after_fork)
+
+
 cdef int thread_limit() noexcept nogil:
-    cdef int allowed = omp_get_max_threads()  # follows OMP_NUM_THREADS and threadpoolctl
-    if not (chosen and HAS_OPENMP):
-        return min(allowed, quota, omp_get_num_procs())
-    return min(chosen, allowed) if allowed < allowed_when_chosen else chosen
-
-
-# Stands threads down while the cores are crowded.
-#
-# Another pool's idle threads spin on the cores, as BLAS's do between matrix products. Ours then
-# wait whole time slices for their turn, and in spinning make the other pool wait too: a loop of
-# `loss(X @ w, y)` can run 50 times slower. So when threads keep losing to a single one, calls of
-# about that size go without them for a while. The GIL guards this state.
-
-cdef double NOTICEABLE = 5e-4  # seconds; waking a sleeping thread takes less
-cdef double LONGEST_PAUSE = 1.0
-
-cdef int setbacks = 0
-cdef bint resuming = False
-cdef double paused_until = 0
-cdef Py_ssize_t paused_work = 0
-
-
-cdef inline bint cores_are_crowded(Py_ssize_t work) noexcept:
-    return work <= paused_work and monotonic() < paused_until
-
-
-cdef void note_time_lost(double seconds, Py_ssize_t work) noexcept:
-    global setbacks, resuming, paused_until, paused_work
-    if resuming:  # the first call after a pause has to wake the threads and find them cores
-        resuming = False
-        return
-    if seconds < NOTICEABLE:
-        setbacks = max(setbacks - 1, 0)
-        return
-    setbacks = min(setbacks + 1, 6)
-    if setbacks > 1:  # one could be chance
-        paused_until = monotonic() + min(seconds * 6.0 ** (setbacks - 1), LONGEST_PAUSE)
-        paused_work, resuming = 4 * work, True
+    cdef int allowed = openmp.max_threads(), threads = chosen.load()
+    if not threads:
+        return min(allowed, quota.load(), allowed_processors())
+    return min(threads, allowed) if allowed < allowed_when_chosen.load() else threads
 
 
 cdef int run_tasks(Task run, void* context, Py_ssize_t tasks, int threads, Py_ssize_t grain,
                    Py_ssize_t work) except -1:
-    cdef Py_ssize_t task
-    cdef double lost
     threads = min(threads, tasks)
-    if threads > 1 and not cores_are_crowded(work):
+    if threads > 1 or work >= LONG_WORK:
+        share_out(run, context, tasks, threads, work)
+    elif work > SHORT_WORK:
         with nogil:
-            lost = parallel_for(run, context, tasks, threads, grain)
-        note_time_lost(lost, work)
-    elif work > 65536:  # long enough to be worth releasing the GIL
-        with nogil:
-            for task in range(tasks):
-                run(context, task, 0)
+            run_in_order(run, context, tasks)
     else:
-        for task in range(tasks):
-            run(context, task, 0)
+        run_in_order(run, context, tasks)
     return 0
 
 
-cdef double parallel_for(Task run, void* context, Py_ssize_t tasks, int threads,
-                         Py_ssize_t grain) noexcept nogil:
-    """Runs each task once. A free thread takes the next `grain` of them.
-
-    Returns the seconds that this took beyond what the calling thread alone would have needed.
-    """
-    cdef Py_ssize_t shares = parts(tasks, grain), share
-    cdef Effort own = Effort(0, 0)
-    cdef double start = omp_get_wtime()
-    for share in prange(shares, num_threads=threads, schedule="dynamic"):
-        run_share(run, context, share * grain, min((share + 1) * grain, tasks), threadid(), &own)
-    cdef double lost = omp_get_wtime() - start - own.seconds * tasks / max(own.tasks, 1)
-    # Whoever asks for more threads than there are cores expects them to wait.
-    return 0 if lost <= 0 or threads > omp_get_num_procs() else lost
-
-
-cdef struct Effort:
-    double seconds
-    Py_ssize_t tasks
-
-
-cdef void run_share(Task run, void* context, Py_ssize_t first, Py_ssize_t stop, int thread,
-                    Effort* own) noexcept nogil:
-    cdef double start = thread_seconds() if thread == 0 else 0
+cdef inline void run_in_order(Task run, void* context, Py_ssize_t tasks) noexcept nogil:
+    cdef FloatMode mode = enter_default_mode()
     cdef Py_ssize_t task
-    for task in range(first, stop):
-        run(context, task, thread)
-    if thread == 0:
-        own.seconds += thread_seconds() - start
-        own.tasks += stop - first
+    for task in range(tasks):
+        run(context, task, 0)
+    restore_mode(mode)
+
+
+cdef int share_out(Task run, void* context, Py_ssize_t count, int threads,
+                   Py_ssize_t work) except -1:
+    """Long work goes in rounds, so that a signal's handler runs while no task does."""
+    cdef vector[Stretch] stretches = vector[Stretch](threads)
+    cdef TaskSet tasks = TaskSet(run, context, threads, stretches.data(), 0, 0)
+    divide(&tasks, count)
+    while count:
+        if work >= LONG_WORK:
+            tasks.deadline = wall_seconds() + SIGNAL_INTERVAL
+        if threads > 1 and not in_use.exchange(True):
+            run_round(&tasks, count, balances[ilogb(max(work, 1)) // 2])
+        else:
+            with nogil:
+                take_part(&tasks, 0)
+        PyErr_CheckSignals()
+        count = count_left(&tasks)
+    return 0
+
+
+cdef void run_round(TaskSet* tasks, Py_ssize_t count, double* balance) noexcept:
+    """Runs on the best threads to be had, keeps their balances, and clears `in_use`."""
+    cdef double start = wall_seconds(), seconds, seconds_alone
+    cdef int team_size = max(tasks.threads, thread_limit()), better
+    cdef int kind = ALONE
+    if is_wanted(OPENMP, balance) and openmp.prepare(team_size):
+        kind = OPENMP
+    elif is_wanted(POOL, balance):
+        kind = POOL
+        pool.prepare(tasks.threads)
+    with nogil:
+        if kind == OPENMP:
+            openmp.run(tasks, team_size)
+        elif kind == POOL:
+            pool.run(tasks)
+        else:
+            take_part(tasks, 0)
+        seconds = wall_seconds() - start
+        seconds_alone = tasks.seconds_per_task * (count - count_left(tasks))
+        if kind != ALONE:
+            balance[kind] = after_use(balance[kind], seconds_alone - seconds)
+        for better in range(kind):
+            balance[better] = after_rest(balance[better], seconds)
+        in_use.store(False)
+
+
+cdef inline bint is_wanted(int kind, const double* balance) noexcept:
+    if insisted.load() != ALONE:
+        return kind >= insisted.load()
+    return not is_overdrawn(balance[kind])
 
 
 cdef void parallel_team(Member run, void* context, int threads) noexcept nogil:
-    """Runs once on each thread of a team, which may be smaller than asked for."""
-    with parallel(num_threads=threads):
-        run(context, threadid(), omp_get_num_threads())
+    run(context, 0, 1)
 
 
 cdef void barrier() noexcept nogil:
-    team_barrier()
+    pass

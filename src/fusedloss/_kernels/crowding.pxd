@@ -1,0 +1,29 @@
+"""Stands a kind of threads down while it is slower than the calling thread alone.
+
+When the cores are crowded, as by BLAS's idle threads, which spin between matrix products, a call
+waits whole time slices for one of its own threads. A loop of `loss(X @ w, y)` could run 50 times
+slower. So a balance is kept of the seconds that threads have saved and lost. While it is overdrawn
+calls go without them, and a small share of their time pays off the debt. That share bounds what
+threads can cost in the long run.
+"""
+
+cdef extern from *:
+    """
+    constexpr double OVERDRAFT = 1e-3;  // seconds: enough to start the threads
+    constexpr double MOST_CREDIT = 5e-3;  // about a time slice, so that one mishap is forgiven
+    constexpr double MOST_DEBT = 1e-2;
+    constexpr double REPAYMENT = 0.02;
+    """
+    const double OVERDRAFT, MOST_CREDIT, MOST_DEBT, REPAYMENT
+
+
+cdef inline bint is_overdrawn(double balance) noexcept nogil:
+    return balance < -OVERDRAFT
+
+
+cdef inline double after_use(double balance, double seconds_saved) noexcept nogil:
+    return max(-MOST_DEBT, min(balance + seconds_saved, MOST_CREDIT))
+
+
+cdef inline double after_rest(double balance, double seconds) noexcept nogil:
+    return min(balance + REPAYMENT * seconds, 0) if is_overdrawn(balance) else balance
