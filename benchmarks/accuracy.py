@@ -1,6 +1,6 @@
 """Worst errors against mpmath, beside PyTorch's, optax's and scikit-learn's on the same inputs.
 
-Run `python -m benchmarks.accuracy`. The inputs and the exact results are the tests' own.
+Run `python -m benchmarks accuracy`. The inputs and the exact results are the tests' own.
 """
 
 import sys
@@ -155,7 +155,3 @@ def main() -> None:
         print(f"\n| {' | '.join(titles)} |\n|---|{'--:|' * (len(titles) - 1)}")
         for case in DEFAULTS.values():
             print(f"| {' | '.join(row(case, dtype))} |", flush=True)
-
-
-if __name__ == "__main__":
-    main()

@@ -27,7 +27,7 @@ def bare_passes(case: Case, inputs: Inputs) -> dict[str, Call]:
     """
     arrays = tuple(array for array in inputs if array is not None)
     writes = case.gradient or case.function in SOFTMAXES
-    output = np.empty(inputs.prediction.nbytes, np.uint8) if writes else None
+    output = np.ones(inputs.prediction.nbytes, np.uint8) if writes else None
     threads = {fusedloss.get_num_threads(), *([] if case.is_large else [1])}
     styles = product(threads, READS, {False, writes})
     return {

@@ -421,3 +421,14 @@ def test_a_sum_on_the_limit_is_blamed_on_its_own_row(isa):
             messages.append(str(error))
     assert messages
     assert all(message.startswith("prediction[7, 1, 0]") for message in messages)
+
+
+@pytest.mark.parametrize("label", [3, -1])
+def test_a_label_out_of_range(label, isa):
+    with pytest.raises(ValueError, match=str(label)):
+        fl.softmax_cross_entropy([[1, 2, 4]], [label])
+
+
+def test_huber_refuses_a_delta_of_zero():
+    with pytest.raises(ValueError, match="delta"):
+        fl.Huber(delta=0)

@@ -5,7 +5,7 @@ CHECKS := long sanitizers clang no-openmp wide-registers wheel pythons old-cpus 
 
 KERNEL_TESTS ?= @tests/kernel_tests.txt
 VARIANT_TESTS ?= $(KERNEL_TESTS) $(wildcard tests/linear/test_linear_*.py)
-EMULATED_TESTS ?= $(patsubst %,tests/%.py,kernels/test_instruction_sets losses/test_special_values test_textbook test_row_functions)
+EMULATED_TESTS ?= $(patsubst %,tests/%.py,kernels/test_instruction_sets losses/test_special_values losses/test_identities losses/test_kinks test_information test_row_functions)
 PYTHONS ?= python3.12 python3.13
 
 check-long: $(VENV)/has-kernel-test $(VENV)/built

@@ -1,16 +1,12 @@
-"""Facts about losses that any textbook gives."""
-
-import math
+"""The relations between losses that their definitions imply."""
 
 import numpy as np
 import pytest
 from catalogue import DEFAULTS, every_float, every_option, one_hot
 from checks import assert_all_close, assert_close
 from inputs import hard_elements, hard_rows, ordinary
-from numpy.testing import assert_array_equal
 
 import fusedloss as fl
-from fusedloss import probability
 
 pytestmark = pytest.mark.usefixtures("isa")
 
@@ -51,28 +47,6 @@ def test_log_loss_of_the_probabilities_is_cross_entropy_of_the_logits():
     assert_close(fl.binary_log_loss(SIGMOIDS, OUTCOMES), fl.logistic(SCORES, OUTCOMES))
 
 
-def test_kl_is_cross_entropy_minus_entropy():
-    q = P[::-1]
-    expected = probability.cross_entropy(P, q) - probability.entropy(P)
-    assert_close(probability.kl_divergence(P, q), expected)
-    assert_close(fl.softmax_kl(LOGITS[::-1], LOGITS, reduction="none"), expected)
-
-
-def test_kl_is_not_symmetric():
-    fair, biased = [0.5, 0.5], [0.9, 0.1]
-    assert probability.kl_divergence(fair, biased) == pytest.approx(0.5108256237659907)
-    assert probability.kl_divergence(biased, fair) == pytest.approx(0.3680642071684971)
-
-
-def test_the_information_of_one_chance_in_ten():
-    assert probability.information(0.1, base=2) == pytest.approx(3.3219, abs=5e-5)
-
-
-def test_the_uniform_distribution_has_the_most_entropy():
-    assert_close(probability.entropy(np.full(4, 0.25)), math.log(4))
-    assert probability.entropy(P).max() < math.log(4)
-
-
 def test_mse_through_a_sigmoid_stalls_on_a_confident_mistake_and_logistic_does_not():
     assert -1e-12 < everything(fl.SigmoidMSE(), [-30.0], [1])[1][0] < 0
     assert everything(fl.Logistic(), [-30.0], [1])[1][0] == pytest.approx(-1)
@@ -87,30 +61,6 @@ def test_tweedie_is_poisson_at_power_one_and_gamma_at_power_two():
     y, mean = OUTCOMES + 2, np.exp(SCORES)
     assert_close(fl.tweedie(SCORES, y, power=1), np.mean(y * np.log(y / mean) - y + mean))
     assert_close(fl.tweedie(SCORES, y, power=2), np.mean(np.log(mean / y) + y / mean - 1))
-
-
-@every_float
-@pytest.mark.parametrize(
-    ("loss", "z", "expected"),
-    [
-        (fl.MAE(), 1, (0, 0, 0)),
-        (fl.Pinball(quantile=0.2), 1, (0, 0, 0)),
-        (fl.Huber(delta=2), 3, (2, 2, 1)),
-        (fl.Huber(delta=2), -1, (2, -2, 1)),
-        (fl.Hinge(), 1, (0, 0, 0)),
-        (fl.Hinge(squared=True), 1, (0, 0, 0)),
-    ],
-    ids=repr,
-)
-def test_derivatives_at_the_kinks(loss, z, expected, dtype):
-    assert_array_equal(np.ravel(everything(loss, np.array([z], dtype), [1])), expected)
-
-
-@every_float
-@pytest.mark.parametrize("classes", [4, 300])
-def test_the_first_of_tied_rivals_takes_the_hinge_gradient(dtype, classes):
-    _, grad, _ = everything(fl.MulticlassHinge(), np.zeros((2, classes), dtype), [0, 2])
-    assert_array_equal(grad, one_hot([1, 0], classes) - one_hot([0, 2], classes))
 
 
 @every_option()
