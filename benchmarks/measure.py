@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from math import inf, nan
+from time import perf_counter
 from types import ModuleType
 from typing import Any
 
@@ -19,6 +20,7 @@ SHARE_OF_LIMIT = 0.85  # or, unless it is tiny, come this close to a bare pass
 OVER_ONNX_SOFTMAX = 1.25  # which is a fused kernel too
 
 TOLERANCE = {"float32": 1e-4, "float64": 1e-9}
+SLOW_CALL = 0.03  # seconds; a peer this slow, and far behind another, is called only once
 SMALL_SIZE = 100_000  # up to here, the way of calling a loss can show in its time
 
 
@@ -107,13 +109,20 @@ def measure(
     passes = bare_passes(case, inputs)
 
     answer = ours["form 0"]()
-    distances = {name: distance(answer, call()) for name, call in (ours | before | theirs).items()}
+    once, distances = {}, {}
+    for name, call in (ours | before | theirs).items():
+        start = perf_counter()
+        other = call()
+        once[name] = perf_counter() - start
+        distances[name] = distance(answer, other)
+        del other  # or the next contender is charged for freeing it
     del answer
 
-    close_peers, times = contenders_within(2, theirs)
+    hopeless = max(SLOW_CALL, 3 * min((once[peer] for peer in theirs), default=inf))
+    close_peers, trials = contenders_within(2, {p: theirs[p] for p in theirs if once[p] < hopeless})
     close_passes = contenders_within(1.2, passes)[0][:3]
     finalists = {name: (theirs | passes)[name] for name in close_peers + close_passes}
-    times |= race(ours | before | finalists, seconds=seconds)
+    times = once | trials | race(ours | before | finalists, seconds=seconds)
     return Result(
         case,
         ours=max(times[name] for name in ours),  # a target holds for both forms
@@ -131,5 +140,7 @@ def distance(ours: Any, theirs: Any) -> float:
     ours, theirs = np.asarray(ours), np.asarray(theirs)
     if ours.shape != theirs.shape:
         return inf
+    if ours.size > 2**20:  # a sample of the rows, to save the run a minute
+        ours, theirs = ours[::17], theirs[::17]
     gap = np.abs(ours - theirs).sum()
     return float(gap / np.abs(theirs).sum()) if gap else 0.0

@@ -12,6 +12,7 @@ from numpy import inf, nan
 from numpy.testing import assert_array_equal
 
 import fusedloss as fl
+from fusedloss.losses.checks import check_tabular_loss
 
 
 def assert_refused(call, *mentions):
@@ -194,6 +195,12 @@ def test_a_bad_sample_weight(case, value, isa):
         weight = np.ones(len(z))
         found = ("sample_weight", spoil(weight, value), value, str(value))
         assert_bad_value(case.loss(), z, y, *found, sample_weight=weight)
+
+
+def test_a_bound_output_layer_is_given_to_a_model_that_has_its_own():
+    bound = fl.LinearCrossEntropy().bind(np.eye(2))
+    assert_refused(lambda: fl.LinearRisk(np.eye(2), [0, 1], bound), "SoftmaxCrossEntropy()")
+    assert_refused(lambda: check_tabular_loss(bound), "SoftmaxCrossEntropy()")
 
 
 def test_an_error_can_cross_between_processes():

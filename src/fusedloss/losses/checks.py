@@ -9,7 +9,7 @@ def check_loss(loss: object) -> None:
 
 
 def _likely_fix(given: object) -> str:
-    if type(given).__name__ == "LinearCrossEntropy":  # whose module imports this one
+    if hasattr(given, "on_logits"):
         return (
             "LinearCrossEntropy needs its output layer, so pass its .bind(weight) to evaluate"
             " hidden states, or SoftmaxCrossEntropy() where the model gives the logits"
@@ -25,16 +25,26 @@ def _likely_fix(given: object) -> str:
 def check_tabular_loss(loss: Loss) -> None:
     """For scores with a row a sample and a column a class."""
     check_loss(loss)
+    _refuse_own_layer(loss)
     if loss.class_axis not in (None, 1, -1):
         raise ValueError(f"the model's classes are on the last axis, not axis={loss.class_axis}")
 
 
 def check_takes_raw_scores(loss: Loss, model: str) -> None:
+    _refuse_own_layer(loss)
     if loss.takes == "probabilities":
         instead = "Logistic" if loss.class_axis is None else "SoftmaxCrossEntropy"
         raise ValueError(
             f"{type(loss).__name__} takes probabilities, but {model} gives raw scores;"
             f" use a loss on logits, such as {instead}"
+        )
+
+
+def _refuse_own_layer(loss: Loss) -> None:
+    if hasattr(loss, "on_logits"):
+        raise TypeError(
+            "a bound LinearCrossEntropy takes hidden states, but this model gives the logits"
+            " itself; pass SoftmaxCrossEntropy(), or the bound loss's .on_logits"
         )
 
 
