@@ -53,7 +53,20 @@ from .losses.regression import (
 if TYPE_CHECKING:
     from . import reference
     from ._dropout import dropout
-    from .evaluation import Accumulator, Result, evaluate
+    from .evaluation import (
+        Accumulator,
+        Calibration,
+        Comparison,
+        Groups,
+        Result,
+        Worst,
+        calibration,
+        compare,
+        evaluate,
+        evaluate_by,
+        fit_temperature,
+        worst,
+    )
     from .linear import (
         LinearCrossEntropy,
         LinearRisk,
@@ -78,8 +91,17 @@ else:
 _LAZY = {
     "dropout": "._dropout",
     "Accumulator": ".evaluation",
+    "Calibration": ".evaluation",
+    "Comparison": ".evaluation",
+    "Groups": ".evaluation",
     "Result": ".evaluation",
+    "Worst": ".evaluation",
+    "calibration": ".evaluation",
+    "compare": ".evaluation",
     "evaluate": ".evaluation",
+    "evaluate_by": ".evaluation",
+    "fit_temperature": ".evaluation",
+    "worst": ".evaluation",
     "LinearCrossEntropy": ".linear",
     "LinearRisk": ".linear",
     "Penalty": ".linear",
@@ -95,6 +117,9 @@ __all__ = [
     "Accumulator",
     "BinaryLogLoss",
     "Brier",
+    "Calibration",
+    "Comparison",
+    "Groups",
     "Hinge",
     "Huber",
     "LinearCrossEntropy",
@@ -113,12 +138,17 @@ __all__ = [
     "SoftmaxFocal",
     "SoftmaxKL",
     "Tweedie",
+    "Worst",
     "accuracy",
     "binary_log_loss",
     "brier",
+    "calibration",
+    "compare",
     "custom",
     "dropout",
     "evaluate",
+    "evaluate_by",
+    "fit_temperature",
     "get_num_threads",
     "gradient_descent",
     "hinge",
@@ -144,4 +174,5 @@ __all__ = [
     "softmax_focal",
     "softmax_kl",
     "tweedie",
+    "worst",
 ]

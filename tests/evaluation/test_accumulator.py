@@ -7,11 +7,11 @@ import tracemalloc
 
 import numpy as np
 import pytest
-from closeness import close
+from data_sets import close
 from sklearn import metrics
 
 import fusedloss as fl
-from fusedloss.evaluation import batching
+from fusedloss.evaluation import driver
 
 CE = fl.SoftmaxCrossEntropy(ignore_index=-100)
 
@@ -31,8 +31,8 @@ def test_every_field_matches_scikit_learn():
     accuracy = metrics.accuracy_score(labels, p.argmax(1), sample_weight=weights)
     weight, count = weights.sum(), np.count_nonzero(weights)
     expected = (mean, mean * weight, weight, count, accuracy, math.exp(mean))
-    assert fl.evaluate(CE, np.log(p), labels, sample_weight=weights) == close(expected)
-    assert fl.evaluate(fl.LogLoss(), p, labels, sample_weight=weights) == close(expected)
+    assert fl.evaluate(CE, np.log(p), labels, sample_weight=weights)[:6] == close(expected)
+    assert fl.evaluate(fl.LogLoss(), p, labels, sample_weight=weights)[:6] == close(expected)
 
 
 def test_class_weights_enter_the_mean_but_not_the_accuracy():
@@ -94,7 +94,7 @@ def test_small_batches_are_not_lost_beside_a_large_one():
 
 
 def test_nothing_seen_has_no_mean():
-    expected = (math.nan, 0, 0, 0, math.nan, math.nan)
+    expected = (math.nan, 0, 0, 0, math.nan, math.nan, math.nan, 0)
     assert fl.Accumulator(CE).result() == close(expected)
     assert fl.evaluate(CE, np.empty((0, 3)), np.empty(0, int), progress=True) == close(expected)
 
@@ -126,6 +126,14 @@ def test_a_repeated_weight_is_reported_in_its_own_shape(small_batches):
     with pytest.raises(ValueError, match="sample_weight") as error:
         fl.evaluate(fl.MSE(), np.zeros((9, 30)), 0.0, sample_weight=weights)
     assert error.value.index == (0, 22)
+
+
+def test_an_accumulator_of_version_0_1_has_no_standard_error():
+    total = fl.Accumulator(fl.MAE())
+    total._totals.__setstate__({"sums": (6.0, 3.0, 3.0, 0.0, 3.0), "errors": (0.0,) * 5})
+    total.update([1.0, 3.0], 0.0, cluster=[0, 1])
+    result = pickle.loads(pickle.dumps(total)).result()
+    assert (result.mean, result.count, result.stderr, result.units) == close((2, 5, math.nan, 0))
 
 
 def test_only_accumulators_of_one_loss_merge():
@@ -183,7 +191,7 @@ def test_batching_accepts_just_the_shapes_that_the_loss_does(monkeypatch):
             return str(error)
         return getattr(value, "mean", value)
 
-    monkeypatch.setattr(batching, "BATCH_SIZE", 0)
+    monkeypatch.setattr(driver, "BATCH_SIZE", 0)
     rng = np.random.default_rng(0)
     shapes = [shape for ndim in range(4) for shape in itertools.product((1, 2), repeat=ndim)]
     for loss in (fl.MSE(), fl.SoftmaxKL(), fl.MulticlassHinge(axis=0)):
@@ -195,11 +203,22 @@ def test_batching_accepts_just_the_shapes_that_the_loss_does(monkeypatch):
 
 
 @pytest.mark.parametrize("order", "CF")
-def test_batches_follow_memory(order, small_batches):
+def test_batches_are_runs_of_memory(order):
     stored = np.arange(360.0).reshape((6, 10, 6), order=order)
-    parts = [batch.arrays[0].ravel(order) for batch in batching.batches(fl.MSE(), [stored, stored])]
-    assert max(map(len, parts)) <= batching.BATCH_SIZE
+    data = driver.data_set(fl.MSE(), prediction=stored, target=stored)
+    regions, count = data.regions(70)
+    parts = [data.cut(region).prediction.ravel(order) for region in regions]
+    assert [len(part) for part in parts] == [60] * count
     assert np.concatenate(parts).tolist() == list(range(360))
+
+
+def test_a_vast_array_of_no_samples_is_quick():
+    nothing = np.empty((10**15, 0))
+    assert fl.evaluate(fl.MSE(), nothing, nothing).count == 0
+    assert fl.evaluate_by(fl.MSE(), nothing, 0.0, nothing).key.size == 0
+    assert fl.compare(fl.MSE(), nothing, nothing, 0.0).a.count == 0
+    assert fl.worst(fl.MSE(), nothing, 0.0).index.shape == (0, 2)
+    assert fl.calibration(fl.Logistic(), nothing, 0.0).weight.sum() == 0
 
 
 def test_a_memory_map_is_not_copied(tmp_path):
@@ -214,7 +233,7 @@ def test_a_memory_map_is_not_copied(tmp_path):
 
 
 def test_the_bar_is_drawn_only_on_request(capsys, monkeypatch):
-    monkeypatch.setattr(batching, "BATCH_SIZE", 10)
+    monkeypatch.setattr(driver, "BATCH_SIZE", 10)
     quiet = fl.evaluate(fl.MAE(), np.arange(95.0), 0.0)
     assert capsys.readouterr().err == ""
     assert fl.evaluate(fl.MAE(), np.arange(95.0), 0.0, progress=True) == quiet

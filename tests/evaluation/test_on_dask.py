@@ -7,12 +7,11 @@ import dask.array as da
 import numpy as np
 import psutil
 import pytest
-from closeness import close
 from dask.callbacks import Callback
+from data_sets import LAYOUTS, close, keys_for
 from distributed import Client, LocalCluster
 
 import fusedloss as fl
-from fusedloss.evaluation.batching import Batch
 from fusedloss.evaluation.totals import Totals
 
 CE = fl.SoftmaxCrossEntropy()
@@ -52,6 +51,48 @@ def test_any_chunks_give_the_result_of_one_call(layout, chunks):
     )
     expected = fl.evaluate(loss, arrays[0], arrays[1], sample_weight=arrays[2])
     assert fl.evaluate(loss, prediction, target, sample_weight=weight) == close(expected)
+
+
+def every_tool(loss, prediction, target, weight, by, cluster):
+    results = (
+        fl.evaluate_by(loss, prediction, target, by, sample_weight=weight),
+        fl.evaluate_by(loss, prediction, target, by, sample_weight=weight, cluster=cluster),
+        fl.compare(loss, prediction, prediction**2, target, sample_weight=weight),
+        fl.worst(loss, prediction, target, sample_weight=weight),
+    )
+    if loss.takes == "values":
+        return results
+    return *results, fl.calibration(loss, prediction, target, sample_weight=weight)
+
+
+@pytest.mark.parametrize("name", ["padding and class weights", "first axis", "scalar target"])
+def test_every_tool_gives_the_result_of_numpy(name):
+    loss, *arrays = *LAYOUTS[name], *keys_for(LAYOUTS[name])
+    chunked = [None if array is None else da.from_array(array, chunks=3) for array in arrays]
+    assert every_tool(loss, *chunked) == close(every_tool(loss, *arrays), 1e-12)
+
+
+def test_every_tool_on_a_cluster(client):
+    hidden, labels = LOGITS.reshape(12, 20, 10), LABELS.reshape(12, 20)
+    bound = fl.LinearCrossEntropy().bind(np.eye(10))
+    arrays = hidden, labels, np.ones(12), np.array([["a", "b"] * 10]), np.arange(12) % 5
+    chunked = [da.from_array(array, chunks=10) for array in arrays]
+    assert every_tool(bound, *chunked) == close(every_tool(CE, *arrays), 1e-12)
+    logits = LOGITS + 2 * np.eye(10)[LABELS]
+    expected = close(fl.fit_temperature(logits, LABELS), 1e-10)
+    assert fl.fit_temperature(da.from_array(logits, chunks=120), LABELS) == expected
+
+
+@pytest.mark.filterwarnings("ignore:Dask currently has limited support")
+def test_a_dask_data_frame_is_matched_by_name():
+    import dask.dataframe as dd
+
+    columns = {"dog": [0.1, 0.9, 0.5], "cat": [0.9, 0.1, 0.5], "animal": ["cat", "dog", "cat"]}
+    frame = dd.from_dict(columns, npartitions=2)
+    groups = fl.evaluate_by(fl.LogLoss(), frame[["dog", "cat"]], frame.animal, frame.animal)
+    assert groups.key.tolist() == ["cat", "dog"]
+    assert groups.sum == close(-np.log([0.45, 0.9]))
+    assert fl.evaluate(fl.MAE(), frame[["dog", "cat"]], frame[["cat", "dog"]]).mean == 0
 
 
 def test_an_accumulator_takes_dask_arrays_too():
@@ -103,9 +144,7 @@ def test_a_memory_map_beside_a_dask_array_is_not_copied(tmp_path):
 
 def test_joining_the_class_axis_keeps_blocks_small(monkeypatch):
     sizes = []
-    monkeypatch.setattr(
-        Batch, "tally", lambda b, *_, **__: sizes.append(b.arrays[0].nbytes) or Totals()
-    )
+    monkeypatch.setattr(Totals, "update", lambda _, batch: sizes.append(batch.prediction.nbytes))
     with dask.config.set({"array.chunk-size": 2000}):
         fl.evaluate(CE, da.from_array(LOGITS, chunks=(240, 1)), LABELS)
     assert sum(sizes) == LOGITS.nbytes

@@ -7,10 +7,18 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from fusedloss.cli.files import FileError, open_array
+from fusedloss.cli.files import open_array
+from fusedloss.cli.stored import FileError
 from fusedloss.losses import BY_NAME, Loss
 
-FILE = "FILE.npy, FILE.safetensors:NAME or FILE.npz:NAME"
+FILES = (
+    "A FILE is x.npy, x.safetensors:NAME, x.npz:NAME, x.parquet:COLUMN or x.parquet:A,B,C, or a"
+    " quoted pattern such as 'part-*.npy'."
+)
+COMMANDS = {
+    "eval": "evaluate a loss on arrays in files, which may be larger than memory",
+    "compare": "tell which of two predictions has the lower loss, and how surely",
+}
 
 
 class _Parser(argparse.ArgumentParser):
@@ -20,14 +28,16 @@ class _Parser(argparse.ArgumentParser):
 
 def parser() -> argparse.ArgumentParser:
     top = _Parser(prog="fusedloss", description="Fused, numerically stable losses for the CPU.")
-    summary = "evaluate a loss on arrays in files, which may be larger than memory"
-    commands = top.add_subparsers(metavar="COMMAND", required=True)
-    evaluate = commands.add_parser("eval", help=summary, description=summary)
-    losses = evaluate.add_subparsers(dest="loss", metavar="LOSS", required=True)
-    for name, kind in BY_NAME.items():
-        summary = (inspect.getdoc(kind) or "").partition("\n")[0]
-        command = losses.add_parser(name, help=summary.replace("%", "%%"), description=summary)
-        _add_arguments(command, kind)
+    commands = top.add_subparsers(dest="command", metavar="COMMAND", required=True)
+    for command, purpose in COMMANDS.items():
+        tool = commands.add_parser(command, help=purpose, description=purpose)
+        losses = tool.add_subparsers(dest="loss", metavar="LOSS", required=True)
+        for name, kind in BY_NAME.items():
+            summary = (inspect.getdoc(kind) or "").partition("\n")[0]
+            on_loss = losses.add_parser(
+                name, help=summary.replace("%", "%%"), description=summary, epilog=FILES
+            )
+            _add_arguments(on_loss, command, kind)
     return top
 
 
@@ -49,13 +59,22 @@ def _flag(option: Field[Any]) -> str:
     return "--" + option.name.replace("_", "-")
 
 
-def _add_arguments(command: argparse.ArgumentParser, kind: type[Loss]) -> None:
-    command.add_argument("prediction", help=f"{kind.takes.replace('_', ' ')}, in {FILE}")
-    command.add_argument("target", help="the targets, in a file likewise")
-    command.add_argument("--sample-weight", metavar="FILE", help="a weight for each sample")
-    command.add_argument("--worst", type=_count, metavar="N", help="list the N largest losses")
-    command.add_argument("--json", action="store_true", help="print one JSON object")
-    group = command.add_argument_group(f"options of fusedloss.{kind.__name__}")
+def _add_arguments(parser: argparse.ArgumentParser, command: str, kind: type[Loss]) -> None:
+    add, takes = parser.add_argument, kind.takes.replace("_", " ")
+    if command == "eval":
+        add("prediction", help=f"a FILE of {takes}")
+    else:
+        add("a", help=f"a FILE of one model's {takes}")
+        add("b", help="a FILE of the other's")
+    add("target", help="a FILE of targets")
+    add("--sample-weight", metavar="FILE", help="a weight for each sample")
+    add("--cluster", metavar="FILE", help="an id for each entry; equal ids are not independent")
+    add("--shift", action="store_true", help="score position i against the target at i + 1")
+    if command == "eval":
+        add("--by", metavar="FILE", help="keys, each of which gets a result of its own")
+        add("--worst", type=_count, metavar="N", help="list the N largest losses")
+    add("--json", action="store_true", help="print one JSON object")
+    group = parser.add_argument_group(f"options of fusedloss.{kind.__name__}")
     for option in fields(kind):
         group.add_argument(_flag(option), default=option.default, **_reading(option))
 
@@ -83,6 +102,7 @@ def _numbers(text: str) -> Any:
     except ValueError:
         pass
     try:
-        return np.array(open_array(text)[...])
+        array = open_array(text)
+        return np.array(array[(slice(None),) * len(array.shape)])
     except FileError as error:
         raise argparse.ArgumentTypeError(f"expected numbers, or a file: {error}") from error

@@ -1,19 +1,18 @@
-"""`Accumulator`, and `evaluate`, which is one update of a fresh one."""
+"""A loss over a data set: all at once, for each key, or as its batches come."""
 
-import sys
+from functools import partial
 from typing import Any, Self
 
-from fusedloss._arrays import as_array
-from fusedloss.evaluation import batching
-from fusedloss.evaluation.totals import Result, Totals
+from fusedloss.evaluation.driver import data_set, summarize
+from fusedloss.evaluation.totals import Groups, Result, Totals
 from fusedloss.losses import Loss
 from fusedloss.losses.checks import check_loss
 
 
 class Accumulator:
-    """A loss over data that comes in batches. Any split gives the whole set's result.
+    """A loss over data that comes in batches. Any split of the first axis gives the same result.
 
-    It holds a few sums and no data, so it is cheap to pickle and send between processes.
+    It holds a few sums, or a few for each cluster, so it is cheap to send between processes.
 
     >>> import fusedloss as fl
     >>> total = fl.Accumulator(fl.MAE())
@@ -28,10 +27,18 @@ class Accumulator:
         self.loss = loss
         self._totals = Totals()
 
-    def update(self, prediction: Any, target: Any, sample_weight: Any = None) -> None:
+    def update(
+        self, prediction: Any, target: Any, sample_weight: Any = None, *, cluster: Any = None
+    ) -> None:
         """Add a batch, which may be anything `evaluate` takes. After an error nothing is added."""
-        totals = _tally(self.loss, prediction, target, sample_weight)
-        self._totals += totals
+        data = data_set(
+            self.loss,
+            prediction=prediction,
+            target=target,
+            sample_weight=sample_weight,
+            cluster=cluster,
+        )
+        self._totals.merge(summarize(Totals, data))
 
     def merge(self, other: Self) -> None:
         """Add all that `other` has seen, leaving `other` as it is."""
@@ -39,49 +46,78 @@ class Accumulator:
             raise TypeError(f"other must be an Accumulator, not {type(other).__name__}")
         if other.loss != self.loss:
             raise ValueError(f"cannot merge an accumulator of {other.loss} into one of {self.loss}")
-        self._totals += other._totals
+        self._totals.merge(other._totals)
 
     def result(self) -> Result:
         """Return the result so far. More batches may follow."""
         return self._totals.result(self.loss)
+
+    def __copy__(self) -> Self:
+        twin = type(self)(self.loss)
+        twin.merge(self)
+        return twin
 
     def __repr__(self) -> str:
         return f"<Accumulator of {self.loss}: {self.result()}>"
 
 
 def evaluate(
-    loss: Loss, prediction: Any, target: Any, *, sample_weight: Any = None, progress: bool = False
+    loss: Loss,
+    prediction: Any,
+    target: Any,
+    *,
+    sample_weight: Any = None,
+    cluster: Any = None,
+    progress: bool = False,
 ) -> Result:
-    """Return the loss of a whole data set, with its accuracy and perplexity, from one pass.
+    """Return a data set's mean loss, its standard error, accuracy and perplexity, from one pass.
 
     The arrays are shaped as for `loss`, and may be memory maps or Dask arrays larger than
     memory. Dask arrays are evaluated by Dask's current scheduler, where their blocks lie.
     `progress=True` draws a bar, and needs tqdm.
+
+    The standard error takes each entry of the samples' first axis, such as a sequence, as one
+    independent unit. `cluster` has an id for each entry, and equal ids make one unit.
 
     >>> import fusedloss as fl
     >>> result = fl.evaluate(fl.SoftmaxCrossEntropy(), [[0.0, 0.0], [0.0, 0.0]], [0, 1])
     >>> result.count, result.accuracy, round(result.perplexity, 6)
     (2, 0.5, 2.0)
     """
-    check_loss(loss)
-    return _tally(loss, prediction, target, sample_weight, progress).result(loss)
+    data = data_set(
+        loss, prediction=prediction, target=target, sample_weight=sample_weight, cluster=cluster
+    )
+    return summarize(Totals, data, progress).result(loss)
 
 
-def _tally(
-    loss: Loss, prediction: Any, target: Any, sample_weight: Any, progress: bool = False
-) -> Totals:
-    given = (prediction, target) if sample_weight is None else (prediction, target, sample_weight)
-    dask = sys.modules.get("dask")  # whoever holds a Dask array has imported it
-    if dask and any(map(dask.is_dask_collection, given)):
-        from fusedloss.evaluation import on_dask
+def evaluate_by(
+    loss: Loss,
+    prediction: Any,
+    target: Any,
+    by: Any,
+    *,
+    sample_weight: Any = None,
+    cluster: Any = None,
+    progress: bool = False,
+) -> Groups:
+    """Return what `evaluate` would for each key of `by`, from one pass.
 
-        return on_dask.tally(loss, given, progress)
-    prediction = as_array(prediction, "prediction")
-    if prediction.size <= batching.BATCH_SIZE and not progress:
-        return Totals(loss.tally(prediction, target, sample_weight))
-    arrays = [prediction, *map(as_array, given[1:], batching.ARGUMENTS[1:])]
-    totals = Totals()
-    # Not `sum`: a traceback would keep its generator alive, and with it the bar on the screen.
-    for batch in batching.batches(loss, arrays, progress):
-        totals += batch.tally(loss)
-    return totals
+    The keys are integers or text, shaped as `sample_weight` may be. A key with no sample that
+    counts is left out. `pandas.DataFrame(groups._asdict())` makes a table of the result.
+
+    >>> import fusedloss as fl
+    >>> groups = fl.evaluate_by(fl.MAE(), [1.0, 2.0, 5.0], 0.0, ["news", "code", "news"])
+    >>> groups.key.tolist(), groups.mean.tolist()
+    (['code', 'news'], [2.0, 3.0])
+    """
+    if by is None:
+        raise TypeError("by is None, but it must hold integers or text; without keys, use evaluate")
+    data = data_set(
+        loss,
+        prediction=prediction,
+        target=target,
+        sample_weight=sample_weight,
+        by=by,
+        cluster=cluster,
+    )
+    return summarize(partial(Totals, grouped=True), data, progress).groups(loss)

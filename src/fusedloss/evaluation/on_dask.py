@@ -1,9 +1,10 @@
-"""Tally Dask arrays block by block where they lie, and add the totals in a tree."""
+"""Summarize Dask arrays block by block where they lie, and merge the summaries in a tree."""
 
 import itertools
 import sys
 import uuid
-from collections.abc import Sequence
+from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -13,33 +14,38 @@ import numpy as np
 from dask.delayed import Delayed
 from numpy.typing import NDArray
 
-from fusedloss._arrays import as_array
-from fusedloss.evaluation.batching import ARGUMENTS, Axes, Batch, line_up, sample_axes
-from fusedloss.evaluation.totals import Totals
-from fusedloss.losses import Loss
+from fusedloss.evaluation.batch import Batch
+from fusedloss.evaluation.driver import S, Summary
 
 Chunks = tuple[tuple[int, ...], ...]
+Make = Callable[[], Summary]
 
 
-def tally(loss: Loss, given: Sequence[Any], progress: bool) -> Totals:
-    arrays = list(map(_sized, given, ARGUMENTS))
-    layout = line_up(loss, [array.shape for array in arrays])
-    chunks = _whole_samples(arrays[0], layout[0])
-    samples = sample_axes(layout)
+def with_known_chunks(values: Any, name: str) -> Any:
+    if isinstance(values, Delayed):
+        raise TypeError(f"{name} is a Delayed, whose shape is unknown; use dask.array.from_delayed")
+    array = da.asarray(values)
+    # Filters and data frames leave sizes unknown. Finding them works in place, hence the copy.
+    return array.copy().compute_chunk_sizes() if np.isnan(array.size) else array
 
-    # Each block comes with its start on every sample axis, to report a bad value's true index.
-    operands: list[Any] = []
+
+def summarize(make: Callable[[], S], data: Batch, progress: bool) -> S:
+    chunks, samples = _whole_samples(data), data.layout.samples
+
+    # Each block comes with its start on every sample axis, to know its place in the whole.
+    operands: list[Any] = [dask.delayed(_outline(data), name=_key(), traverse=False), None]
     for axis in samples:
         operands += [da.from_array(np.cumsum((0, *chunks[axis][:-1])), chunks=1), [axis]]
     uncut = itertools.count(len(chunks))
-    for array, axes in zip(arrays, layout, strict=True):
+    for name, array in data.arrays.items():
+        axes = data.layout.axes[name]
         own = tuple(
             (n,) if a is None else chunks[a] for n, a in zip(array.shape, axes, strict=True)
         )
         operands += [_chunked(array, own), [next(uncut) if a is None else a for a in axes]]
 
-    totals = da.blockwise(
-        partial(_tally_block, loss, layout),
+    summaries = da.blockwise(
+        partial(_summarize_block, make),
         samples,
         *operands,
         token="fusedloss",
@@ -48,29 +54,34 @@ def tally(loss: Loss, given: Sequence[Any], progress: bool) -> Totals:
         meta=np.empty((0,) * len(samples), object),
     )
     if progress:
-        totals = _computed_with_bar(totals)
-    result: Totals = totals.sum().compute()
+        summaries = _computed_with_bar(summaries)
+    if any(blocks > 1 for blocks in summaries.numblocks[1:]):
+        summaries = _merged(make, summaries, tuple(range(1, len(samples))), ends_entries=True)
+    result: S = _merged(make, summaries, None, ends_entries=False).compute().item()
     return result
 
 
-def _sized(array: Any, name: str) -> Any:
-    """Return a NumPy array, or a Dask array whose chunk sizes are known."""
-    if not dask.is_dask_collection(array):
-        return as_array(array, name)
-    if isinstance(array, Delayed):
-        raise TypeError(f"{name} is a Delayed, whose shape is unknown; use dask.array.from_delayed")
-    array = da.asarray(array)
-    # Filters and data frames leave sizes unknown. Finding them works in place, hence the copy.
-    return array.copy().compute_chunk_sizes() if np.isnan(array.size) else array
+def _key() -> str:
+    return f"fusedloss-{uuid.uuid4().hex}"
 
 
-def _whole_samples(prediction: Any, axes: Axes) -> Chunks:
+def _outline(data: Batch) -> Batch:
+    """The data set's loss, shapes and layout without its data, to be sent to each worker once."""
+    shapes = {name: np.empty(array.shape, []) for name, array in data.arrays.items()}  # no bytes
+    outline = replace(data, arrays=shapes)
+    outline.layout = data.layout
+    return outline
+
+
+def _whole_samples(data: Batch) -> Chunks:
     """Choose the blocks: the prediction's own if they hold whole samples, as it is the largest."""
+    prediction, cuttable = data.prediction, data.layout.cuttable
     if not isinstance(prediction, da.Array):
         prediction = da.empty(prediction.shape, dtype=np.float32)
-    if any(a is None and n > 1 for a, n in zip(axes, prediction.numblocks, strict=True)):
+    if any(a not in cuttable and n > 1 for a, n in enumerate(prediction.numblocks)):
         # Joining the classes makes blocks larger, so the samples are cut to Dask's chunk size.
-        prediction = prediction.rechunk([-1 if axis is None else "auto" for axis in axes])
+        wanted = ["auto" if axis in cuttable else -1 for axis in range(prediction.ndim)]
+        prediction = prediction.rechunk(wanted)
     chunks: Chunks = prediction.chunks
     return chunks
 
@@ -81,39 +92,68 @@ def _chunked(array: Any, chunks: Chunks) -> Any:
     if isinstance(array, da.Array):
         return array.rechunk(chunks)
     # `da.from_array` copies its input, which would load a memory map whole.
-    name = f"array-{uuid.uuid4().hex}"
+    name = _key()
     keys = itertools.product([name], *(range(len(sizes)) for sizes in chunks))
     views = (array[*index, ...] for index in da.core.slices_from_chunks(chunks))
     return da.Array(dict(zip(keys, views, strict=True)), name, chunks, dtype=array.dtype)
 
 
-def _tally_block(loss: Loss, layout: Sequence[Axes], *operands: Any) -> NDArray[np.object_]:
-    starts, blocks = operands[: -len(layout)], operands[-len(layout) :]
-    start_of: dict[int | None, int] = {
-        axis: start.item() for axis, start in zip(sample_axes(layout), starts, strict=True)
-    }
-    origins = [tuple(start_of.get(axis, 0) for axis in axes) for axes in layout]
-    batch = Batch(list(map(_unwrapped, blocks)), origins)
-    totals = batch.tally(loss, threads=1)  # Dask runs a task on every core
-    return np.full((1,) * len(starts), totals, object)
+def _summarize_block(make: Make, outline: Batch, *operands: Any) -> NDArray[np.object_]:
+    samples = outline.layout.samples
+    starts, blocks = operands[: len(samples)], map(_unwrapped, operands[len(samples) :])
+    summary = make()
+    summary.update(
+        outline.part(
+            dict(zip(outline.arrays, blocks, strict=True)),
+            {axis: start.item() for axis, start in zip(samples, starts, strict=True)},
+            threads=1,  # Dask runs a task on every core
+        )
+    )
+    return np.full((1,) * len(samples), summary, object)
 
 
 def _unwrapped(block: Any) -> Any:
     """Dask nests a block in a list for each uncut axis; its `concatenate=True` would copy it."""
-    return _unwrapped(block[0]) if isinstance(block, list) else block
+    return _unwrapped(block[0]) if isinstance(block, list) else np.asanyarray(block)
 
 
-def _computed_with_bar(totals: Any) -> Any:
+def _merged(make: Make, summaries: Any, axes: tuple[int, ...] | None, ends_entries: bool) -> Any:
+    return da.reduction(
+        summaries,
+        chunk=_keep,
+        combine=partial(_merge, make, False),
+        aggregate=partial(_merge, make, ends_entries),
+        axis=axes,
+        keepdims=True,
+        dtype=object,
+        meta=summaries._meta,
+    )
+
+
+def _keep(block: NDArray[Any], **_: object) -> NDArray[Any]:
+    return block
+
+
+def _merge(make: Make, ends_entries: bool, parts: NDArray[Any], **_: object) -> NDArray[Any]:
+    summary = make()  # a new one, since Dask may need the parts again
+    for part in parts.flat:
+        summary.merge(part)
+    if ends_entries:
+        summary.end_entries()
+    return np.full((1,) * parts.ndim, summary, object)
+
+
+def _computed_with_bar(summaries: Any) -> Any:
     """A local scheduler reports through callbacks, and a cluster through futures."""
     from tqdm.auto import tqdm
     from tqdm.dask import TqdmCallback
 
     with TqdmCallback(unit="task", leave=False):
-        totals = totals.persist()
+        summaries = summaries.persist()
     distributed = sys.modules.get("distributed")
-    if distributed and (futures := distributed.futures_of(totals)):
+    if distributed and (futures := distributed.futures_of(summaries)):
         done = distributed.as_completed(futures)
         for future in tqdm(done, total=len(futures), unit="block", leave=False):
             if future.status == "error":
                 future.result()
-    return totals
+    return summaries

@@ -1,5 +1,4 @@
 import dataclasses
-import json
 import math
 import os
 import signal
@@ -10,12 +9,12 @@ from pathlib import Path
 import ml_dtypes
 import numpy as np
 import pytest
-from closeness import close
+from data_sets import close
 from safetensors.numpy import save_file
 from scipy.special import log_softmax
 
 import fusedloss as fl
-from fusedloss.cli import command, worst
+from fusedloss.cli import command
 from fusedloss.losses import BY_NAME
 
 CE = "softmax_cross_entropy"
@@ -31,39 +30,11 @@ linux = pytest.mark.skipif(sys.platform != "linux", reason="needs a pty, sparse 
 
 
 @pytest.fixture(autouse=True)
-def files(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def files(folder):
     np.save("logits.npy", LOGITS)
     np.save("labels.npy", LABELS)
     np.savez_compressed("run.npz", logits=LOGITS, labels=LABELS)
     save_file({"logits": LOGITS, "labels": LABELS}, "run.safetensors", metadata={"step": "1"})
-
-
-@pytest.fixture
-def fields(capsys):
-    """Run the command, and return what it prints as JSON."""
-
-    def run(*arguments):
-        assert command.run(["eval", *arguments, "--json"]) == 0
-        out, err = capsys.readouterr()
-        assert err == ""
-        return json.loads(out, parse_constant=pytest.fail)
-
-    return run
-
-
-@pytest.fixture
-def failure(capsys):
-    """Run the command, and return the one line with which it fails."""
-
-    def run(*arguments, status=1):
-        with pytest.raises(SystemExit) as stop:
-            sys.exit(command.run(["eval", *arguments]))
-        out, err = capsys.readouterr()
-        assert (stop.value.code, out, err.count("\n")) == (status, "", 1)
-        return err
-
-    return run
 
 
 def save_sparse(path, shape):
@@ -82,6 +53,8 @@ def test_the_summary(capsys):
         "count       4",
         "accuracy    0.25",
         "perplexity  5.08822",
+        "stderr      0.5",
+        "units       4",
         "",
         "worst       loss",
         "[2]         2.126928",
@@ -108,7 +81,7 @@ def test_every_layout_gives_the_librarys_result_and_worst_samples(layout, small_
     assert [sample["loss"] for sample in listed] == largest
     assert [losses[*sample["index"][: losses.ndim]].item() for sample in listed] == largest
     expected = fl.evaluate(loss, prediction, target, sample_weight=weight)
-    assert fl.Result(**printed) == close(expected)
+    assert tuple(None if x is None else float(x) for x in printed.values()) == close(expected)
 
 
 @pytest.mark.parametrize("name", BY_NAME)
@@ -116,7 +89,7 @@ def test_every_loss_runs_and_lists_its_options(name, fields, capsys):
     p, y = np.array([[0.25, 0.75], [0.5, 0.5]]), np.eye(2)
     target = y.argmax(1) if name == "multiclass_hinge" else y
     np.savez("run.npz", p=p, y=target)
-    assert fields(name, "run.npz:p", "run.npz:y")["mean"] == getattr(fl, name)(p, target)
+    assert fields(name, "run.npz:p", "run.npz:y")["mean"] == close(getattr(fl, name)(p, target))
     with pytest.raises(SystemExit):
         command.run(["eval", name, "--help"])
     text = capsys.readouterr().out
@@ -175,8 +148,7 @@ def test_an_empty_set(fields):
 
 
 @pytest.mark.parametrize("count", [2, 4, 99])
-def test_the_worst_start_with_nan_and_infinity_and_leave_out_zeros(count, fields, monkeypatch):
-    monkeypatch.setattr(worst, "PIECE", 2)
+def test_the_worst_start_with_nan_and_infinity_and_leave_out_zeros(count, fields, small_batches):
     np.savez("run.npz", x=[3, 0, np.nan, 1, 3, np.inf, 0, 4], y=0)
     printed = fields("mae", "run.npz:x", "run.npz:y", "--worst", str(count))
     expected = [(2, "NaN"), (5, "Infinity"), (7, 4), (0, 3), (4, 3), (3, 1)][:count]

@@ -1,0 +1,3 @@
+from contextlib import AbstractContextManager
+
+def exit_on_bus_error(message: bytes) -> AbstractContextManager[None]: ...

@@ -1,0 +1,408 @@
+"""Sums of per-sample losses by group and by bin, with what a standard error needs.
+
+A unit is a set of samples that is independent of all others. With a its loss and b its part of the
+mean's denominator, the standard error needs Σ(a − mean·b)² over the units, though the mean is known
+only at the end. So residuals r = a − centre·b are taken about a recent mean, and Σr², Σrb and Σb²
+are enough to move them to any other.
+"""
+
+cimport cython
+from cython cimport floating
+from libc.math cimport NAN, exp, isfinite, sqrt
+from libcpp.vector cimport vector
+
+from .threads cimport run_tasks, thread_limit
+
+import numpy as np
+
+cdef enum:
+    LOSS, DENOMINATOR, HITS, WEIGHT, COUNT, COLUMNS
+
+cdef enum:
+    LANES = 8  # partial sums in flight
+    TILE = 512  # entries summed at a time
+    TASK_SAMPLES = 16384
+    FOLD_EVERY = 256  # samples, which bounds the rounding error of adding them one by one
+
+
+# One group's sums
+
+cdef struct Sums:
+    double total[COLUMNS]
+    double recent[COLUMNS]  # what `total` lacks: its rounding error, and the latest terms
+    double units
+    double centre
+    double scale  # r and b are multiplied by this, lest extreme weights overflow when squared
+    double rr, rb, bb
+
+cdef Sums EMPTY = Sums([0, 0, 0, 0, 0], [0, 0, 0, 0, 0], 0, 0, 1, 0, 0, 0)
+
+
+cdef inline void add_exactly(Sums* s, int column, double term) noexcept nogil:
+    """By Knuth's two-sum, so that a million small batches are as accurate as one."""
+    cdef double old = s.total[column], total = old + term, kept = total - old
+    s.total[column] = total
+    if isfinite(total):
+        s.recent[column] += (old - (total - kept)) + (term - kept)
+
+
+cdef inline void move_residuals(Sums* s, double centre, double scale) noexcept nogil:
+    cdef double shift = centre - s.centre, ratio = scale / s.scale
+    s.rr = (s.rr - shift * (2 * s.rb - shift * s.bb)) * ratio * ratio
+    s.rb = (s.rb - shift * s.bb) * ratio * ratio
+    s.bb = s.bb * ratio * ratio
+    s.centre, s.scale = centre, scale
+
+
+cdef void fold(Sums* s) noexcept nogil:
+    """Moves the latest terms into the totals, and the residuals to the present mean."""
+    cdef int column
+    cdef double term
+    for column in range(COLUMNS):
+        term, s.recent[column] = s.recent[column], 0
+        add_exactly(s, column, term)
+    cdef double scale = 1 / s.total[DENOMINATOR]
+    if isfinite(scale):
+        move_residuals(s, s.total[LOSS] / s.total[DENOMINATOR], scale)
+
+
+cdef inline void add_terms(Sums* s, const double* terms, Py_ssize_t stride) noexcept nogil:
+    cdef int column
+    for column in range(COLUMNS):
+        s.recent[column] += terms[column * stride]
+    if s.recent[DENOMINATOR] > s.total[DENOMINATOR] or s.recent[COUNT] >= FOLD_EVERY:
+        fold(s)
+
+
+cdef inline void add_unit(Sums* s, double a, double b) noexcept nogil:
+    """For a unit whose terms have been added."""
+    cdef double r = (a - s.centre * b) * s.scale
+    b *= s.scale
+    s.units += 1
+    s.rr += r * r
+    s.rb += r * b
+    s.bb += b * b
+
+
+cdef void merge(Sums* s, Sums other) noexcept nogil:
+    cdef int column
+    for column in range(COLUMNS):
+        s.recent[column] += other.recent[column]
+        add_exactly(s, column, other.total[column])
+    fold(s)
+    move_residuals(&other, s.centre, s.scale)
+    s.units += other.units
+    s.rr += other.rr
+    s.rb += other.rb
+    s.bb += other.bb
+
+
+# From samples to entries of the first axis
+
+cdef struct Block:
+    const void* columns[COLUMNS]  # each of entries × width; NULL stands for ones
+    bint single
+    Py_ssize_t entries, width
+
+
+cdef double sum_of(const floating* x, Py_ssize_t n) noexcept nogil:
+    if n > 2 * TILE:
+        return sum_of(x, n // 2) + sum_of(x + n // 2, n - n // 2)
+    cdef double[LANES] lanes = [0, 0, 0, 0, 0, 0, 0, 0]
+    cdef Py_ssize_t i, lane
+    for i in range(n // LANES):
+        for lane in range(LANES):
+            lanes[lane] += x[i * LANES + lane]
+    cdef double total = across(lanes)
+    for i in range(n - n % LANES, n):
+        total += x[i]
+    return total
+
+
+cdef inline double across(const double* x) noexcept nogil:
+    return ((x[0] + x[4]) + (x[2] + x[6])) + ((x[1] + x[5]) + (x[3] + x[7]))
+
+
+cdef void sum_rows(const floating* x, Py_ssize_t rows, Py_ssize_t width,
+                   double* sums) noexcept nogil:
+    cdef Py_ssize_t i, j
+    if width >= 2 * LANES:
+        for i in range(rows):
+            sums[i] = sum_of(x + i * width, width)
+        return
+    for i in range(rows):
+        sums[i] = x[i * width]
+    for j in range(1, width):
+        for i in range(rows):
+            sums[i] += x[i * width + j]
+
+
+cdef struct Tile:
+    double sums[COLUMNS][TILE]
+    Py_ssize_t entries
+
+
+cdef void load(Tile* tile, const Block* block, Py_ssize_t first, Py_ssize_t stop,
+               bint is_new) noexcept nogil:
+    """Sums each of the next entries. Columns of ones are the same in every tile."""
+    cdef Py_ssize_t n = min(<Py_ssize_t>TILE, stop - first), start = first * block.width, i
+    cdef int column
+    cdef const void* x
+    tile.entries = n
+    for column in range(COLUMNS):
+        x = block.columns[column]
+        if x and block.single:
+            sum_rows(<const float*>x + start, n, block.width, tile.sums[column])
+        elif x:
+            sum_rows(<const double*>x + start, n, block.width, tile.sums[column])
+        elif is_new:
+            for i in range(n):
+                tile.sums[column][i] = block.width
+
+
+cdef Sums sums_of_tile(Tile* tile, const Block* block) noexcept nogil:
+    """With each entry as a unit, by two passes that the compiler can vectorise."""
+    cdef Sums s = EMPTY
+    cdef Py_ssize_t n = tile.entries, i
+    cdef int column
+    for column in range(COLUMNS):
+        s.total[column] = sum_of(&tile.sums[column][0], n) if block.columns[column] else (
+            n * block.width)
+    fold(&s)
+    s.units = n
+    if block.columns[COUNT]:
+        for i in range(n):
+            s.units -= tile.sums[COUNT][i] == 0
+    cdef double[TILE] r, b
+    for i in range(n):
+        r[i] = (tile.sums[LOSS][i] - s.centre * tile.sums[DENOMINATOR][i]) * s.scale
+    s.rr, s.bb = dot(r, r, n), 1.0 / n
+    if block.columns[DENOMINATOR]:
+        for i in range(n):
+            b[i] = tile.sums[DENOMINATOR][i] * s.scale
+        s.rb, s.bb = dot(r, b, n), dot(b, b, n)
+    return s
+
+
+cdef inline double dot(const double* x, const double* y, Py_ssize_t n) noexcept nogil:
+    cdef double[LANES] lanes = [0, 0, 0, 0, 0, 0, 0, 0]
+    cdef Py_ssize_t i, lane
+    for i in range(n // LANES):
+        for lane in range(LANES):
+            lanes[lane] += x[i * LANES + lane] * y[i * LANES + lane]
+    for i in range(n - n % LANES, n):
+        lanes[0] += x[i] * y[i]
+    return across(lanes)
+
+
+cdef struct Tasks:
+    Block block
+    Py_ssize_t entries_each
+    Sums* sums
+
+
+cdef void sum_task(void* context, Py_ssize_t task, int thread) noexcept nogil:
+    cdef const Tasks* tasks = <Tasks*>context
+    cdef Py_ssize_t start = task * tasks.entries_each, first
+    cdef Py_ssize_t stop = min(start + tasks.entries_each, tasks.block.entries)
+    cdef Sums s = EMPTY
+    cdef Tile tile
+    for first from start <= first < stop by TILE:
+        load(&tile, &tasks.block, first, stop, first == start)
+        merge(&s, sums_of_tile(&tile, &tasks.block))
+    tasks.sums[task] = s
+
+
+cdef Block block_of(columns) except *:
+    cdef Block block
+    cdef const float[:, ::1] singles
+    cdef const double[:, ::1] doubles
+    block.entries, block.width = columns[LOSS].shape
+    block.single = columns[LOSS].itemsize == 4
+    for column, array in enumerate(columns):
+        if array is None:
+            block.columns[column] = NULL
+        elif block.single:
+            singles = array
+            block.columns[column] = &singles[0, 0]
+        else:
+            doubles = array
+            block.columns[column] = &doubles[0, 0]
+    return block
+
+
+# A table of groups
+
+cdef struct OpenUnit:
+    double a, b, count
+
+
+@cython.final
+cdef class Table:
+    """Sums for groups that are numbered from 0. A negative number stands for no group.
+
+    `columns` are the samples' loss, denominator, weighted hit, weight and count: contiguous arrays
+    of one shape and type with a row an entry, or None for ones.
+    """
+
+    cdef vector[Sums] groups
+    cdef vector[OpenUnit] open_units
+
+    def __init__(self, Py_ssize_t size=0):
+        self.grow(size)
+
+    def __reduce__(self):
+        numbers = self.groups.size() * sizeof(Sums) // sizeof(double)
+        state = np.array(<double[:numbers]><double*>self.groups.data()) if numbers else np.empty(0)
+        return Table, (self.groups.size(),), (state,)
+
+    def __setstate__(self, state):
+        cdef const double[::1] numbers = state[0]
+        cdef const Sums* groups = <const Sums*>&numbers[0]
+        self.groups.assign(groups, groups + numbers.shape[0] * sizeof(double) // sizeof(Sums))
+
+    cpdef grow(self, Py_ssize_t size):
+        self.groups.resize(size, EMPTY)
+
+    def add_tally(self, double loss, double denominator, double count, double hits, double weight,
+                  moments):
+        """Adds a kernel's tally to group 0, with each sample as a unit.
+
+        Without `moments`, the standard error and the number of units are NaN from then on.
+        """
+        cdef Sums s = Sums([loss, denominator, hits, weight, count], [0, 0, 0, 0, 0], count,
+                           loss / denominator if denominator else 0, 1, 0, 0, 0)
+        if moments is None:
+            s.units = NAN
+        else:
+            s.rr, s.rb, s.bb = moments
+        merge(&self.groups[0], s)
+
+    def add_entries(self, columns, int threads):
+        """Adds each entry to group 0 as a unit. The bits are the same on any number of threads."""
+        cdef Tasks tasks
+        tasks.block = block_of(columns)
+        tasks.entries_each = max(TASK_SAMPLES // tasks.block.width, 1)
+        cdef Py_ssize_t count = (tasks.block.entries - 1) // tasks.entries_each + 1
+        cdef vector[Sums] sums = vector[Sums](count)
+        tasks.sums = sums.data()
+        threads = max(min(threads or thread_limit(), count // 2), 1)
+        run_tasks(sum_task, &tasks, count, threads, (count - 1) // threads + 1,
+                  columns[LOSS].nbytes)
+        for s in sums:
+            merge(&self.groups[0], s)
+
+    def add_entries_to(self, const Py_ssize_t[::1] groups, columns):
+        """Adds each entry to its group as a unit."""
+        cdef Block block = block_of(columns)
+        cdef Sums* table = self.groups.data()
+        cdef Tile tile
+        cdef Py_ssize_t first, i
+        cdef Sums* s
+        with nogil:
+            for first from 0 <= first < block.entries by TILE:
+                load(&tile, &block, first, block.entries, first == 0)
+                for i in range(tile.entries):
+                    if groups[first + i] >= 0 and tile.sums[COUNT][i]:
+                        s = table + groups[first + i]
+                        add_terms(s, &tile.sums[0][i], TILE)
+                        add_unit(s, tile.sums[LOSS][i], tile.sums[DENOMINATOR][i])
+
+    def add_samples_to(self, const Py_ssize_t[::1] groups, columns):
+        """Adds each sample to its group. An entry's samples in one group make a unit."""
+        cdef Block block = block_of(columns)
+        cdef Py_ssize_t width = block.width, entry, first, stop, i, group
+        cdef Tile tile
+        cdef OpenUnit* unit
+        block.entries, block.width = block.entries * width, 1
+        self.open_units.resize(self.groups.size(), OpenUnit(0, 0, 0))
+        with nogil:
+            for entry in range(block.entries // width):
+                stop = (entry + 1) * width
+                for first from stop - width <= first < stop by TILE:
+                    load(&tile, &block, first, stop, first == 0)
+                    for i in range(tile.entries):
+                        group = groups[first + i]
+                        if group >= 0:
+                            add_terms(&self.groups[group], &tile.sums[0][i], TILE)
+                            unit = &self.open_units[group]
+                            unit.a += tile.sums[LOSS][i]
+                            unit.b += tile.sums[DENOMINATOR][i]
+                            unit.count += tile.sums[COUNT][i]
+                for i in range(stop - width, stop):
+                    if groups[i] >= 0 and self.open_units[groups[i]].count:
+                        unit = &self.open_units[groups[i]]
+                        add_unit(&self.groups[groups[i]], unit.a, unit.b)
+                        unit[0] = OpenUnit(0, 0, 0)
+
+    def add_units(self, const Py_ssize_t[::1] groups, Table units):
+        """Adds each group of another table to one of these, as a single unit."""
+        cdef Py_ssize_t i
+        cdef Sums unit
+        for i in range(groups.shape[0]):
+            unit = units.groups[i]
+            fold(&unit)
+            if unit.total[COUNT]:
+                add_terms(&self.groups[groups[i]], unit.total, 1)
+                add_unit(&self.groups[groups[i]], unit.total[LOSS], unit.total[DENOMINATOR])
+
+    def merge(self, Table other, const Py_ssize_t[::1] groups=None):
+        """Merges each group of another table into one of these, by default that of its number."""
+        cdef size_t i
+        for i in range(other.groups.size()):
+            merge(&self.groups[i if groups is None else groups[i]], other.groups[i])
+
+    def result(self, Py_ssize_t group):
+        """(mean, sum, denominator, count, accuracy, exp(mean), stderr, units, sample weight)."""
+        cdef double[9] fields
+        finish(self.groups.at(group), fields)
+        return fields
+
+    def results(self):
+        """An array with each group's result as a row."""
+        table = np.empty((self.groups.size(), 9))
+        cdef double[:, ::1] rows = table
+        cdef size_t group
+        for group in range(self.groups.size()):
+            finish(self.groups[group], &rows[group, 0])
+        return table
+
+
+cdef void finish(Sums s, double* fields) noexcept nogil:
+    fold(&s)
+    cdef double denominator = s.total[DENOMINATOR], weight = s.total[WEIGHT]
+    cdef double mean = s.total[LOSS] / denominator if denominator else NAN
+    cdef double stderr = NAN
+    if s.units > 1 and isfinite(mean):
+        stderr = sqrt(s.units / (s.units - 1) * (0 if s.rr < 0 else s.rr)) / (denominator * s.scale)
+    fields[:9] = [mean, s.total[LOSS], denominator, s.total[COUNT], s.total[HITS] / weight,
+                  exp(mean), stderr, s.units, weight]
+
+
+# Bins of probability
+
+def sum_by_bin(const double[::1] edges, const floating[::1] predicted,
+               const floating[::1] observed, const floating[::1] weight):
+    """Each bin's Σ weight·predicted, Σ weight·observed and Σ weight, with one more row for NaN.
+
+    The bins lie between `edges`, which are even from 0 to 1 but for rounding, and are closed on
+    the right. A `weight` of None stands for ones.
+    """
+    cdef Py_ssize_t bins = edges.shape[0] - 1, i, k
+    cdef bint is_weighted = weight is not None
+    cdef double p, w
+    table = np.zeros((bins + 1, 3))
+    cdef double[:, ::1] sums = table
+    with nogil:
+        for i in range(predicted.shape[0]):
+            p, w = predicted[i], weight[i] if is_weighted else 1
+            if w == 0:
+                continue
+            k = bins
+            if 0 <= p <= 1:
+                k = min(<Py_ssize_t>(p * bins), bins - 1)
+                k += (k < bins - 1 and p > edges[k + 1]) - (k > 0 and p <= edges[k])
+            sums[k, 0] += w * p
+            sums[k, 1] += w * observed[i]
+            sums[k, 2] += w
+    return table
