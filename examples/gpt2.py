@@ -1,7 +1,9 @@
 """GPT-2's forward pass in NumPy, up to the last hidden states."""
 
+import copy
 import json
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 from huggingface_hub import hf_hub_download
@@ -10,6 +12,8 @@ from safetensors.numpy import load_file
 from tokenizers import Tokenizer
 
 import fusedloss
+
+MODEL = "distilbert/distilgpt2"
 
 Floats = NDArray[np.float32]
 
@@ -22,6 +26,16 @@ class GPT2:
         self.weights = {key.removeprefix("transformer."): array for key, array in weights.items()}
         self.context: int = self.config["n_positions"]
         self.embedding: Floats = self.weights["wte.weight"]  # also the output layer's weight
+
+    def quantised(self, bits: int) -> Self:
+        """A copy whose layers' matrices are rounded to integers, with a scale for each output."""
+        twin = copy.copy(self)
+        twin.weights = self.weights.copy()
+        for name, matrix in self.weights.items():
+            if name.startswith("h.") and matrix.ndim == 2:
+                step = abs(matrix).max(0) / (2 ** (bits - 1) - 1)
+                twin.weights[name] = np.round(matrix / step) * step
+        return twin
 
     def hidden_states(self, tokens: list[int]) -> Floats:
         """Row i, times the transposed embedding, gives the logits of token i + 1."""
