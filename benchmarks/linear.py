@@ -7,6 +7,8 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from scipy import sparse
+from sklearn import datasets, linear_model, svm
 from sklearn._loss import HalfBinomialLoss, HalfMultinomialLoss
 from sklearn.linear_model._linear_loss import LinearModelLoss
 from threadpoolctl import ThreadpoolController
@@ -17,6 +19,7 @@ from benchmarks.peers.on_torch import functional, torch  # imported with its bes
 from benchmarks.timing import race
 
 RiskCase = tuple[int, int, int, str, str]  # samples, features, classes, type and order
+Fit = tuple[str, Any, Any, fl.Loss, fl.Penalty, Any]  # a name, X, y, and both sides' models
 
 RISKS: list[RiskCase] = [
     (4_000_000, 16, 2, "float32", "C"),
@@ -110,12 +113,56 @@ def race_risk(samples: int, features: int, classes: int, dtype: str, order: Any)
     )
 
 
+def sparse_lasso(samples: int, features: int, layout: str, intercept: bool = True) -> Fit:
+    X = sparse.random_array((samples, features), density=0.002, format=layout, rng=rng)
+    y = X[:, :100] @ rng.normal(size=100) + 0.1 * rng.normal(size=samples)
+    alpha = 0.05 * abs((y - y.mean()) @ X).max() / samples
+    name = (
+        f"lasso, {samples:,} × {features:,} {layout.upper()}{'' if intercept else ', no intercept'}"
+    )
+    model = linear_model.Lasso(alpha, fit_intercept=intercept)
+    return name, X, y, fl.Huber(delta=np.inf), fl.Penalty(l1=alpha), model
+
+
+def fits() -> Iterator[Fit]:
+    yield sparse_lasso(50_000, 10_000, "csr")
+    yield sparse_lasso(5_000, 50_000, "csc")
+    yield sparse_lasso(50_000, 10_000, "csc", intercept=False)
+    X, y = datasets.load_breast_cancer(return_X_y=True)
+    ridge = fl.Penalty(l2=1 / len(y))
+    newton = linear_model.LogisticRegression(solver="newton-cholesky")
+    yield "logistic, breast cancer", X, y, fl.Logistic(), ridge, newton
+    yield "hinge, breast cancer", X, y, fl.Hinge(), ridge, svm.SVC(kernel="linear")
+    X, y = datasets.load_diabetes(return_X_y=True)
+    quantile = linear_model.QuantileRegressor(quantile=0.9, alpha=0)
+    yield "pinball, diabetes", X, y, fl.Pinball(quantile=0.9), fl.Penalty(), quantile
+
+
+def race_fit(name: str, X: Any, y: Any, loss: fl.Loss, penalty: fl.Penalty, model: Any) -> str:
+    intercept = getattr(model, "fit_intercept", True)
+    risk = partial(fl.LinearRisk, X, y, loss, penalty=penalty, intercept=intercept)
+    ours, theirs = race(
+        {"ours": lambda: fl.gradient_descent(risk()), "sklearn": partial(model.fit, X, y)}
+    ).values()
+    result = fl.gradient_descent(risk())
+    their_risk = risk()(np.append(model.coef_, model.intercept_)[: len(result.x)])
+    if not result.success or result.fun > 1.001 * their_risk:
+        raise SystemExit(f"{name}: the descent fell short")
+    return f"| {name} | {result.nit} | {1e3 * ours:.3g} | {theirs / ours:.2g}× |"
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--random", type=int, metavar="N", help="race N risks of random shapes")
     parser.add_argument("--seed", type=int, help="for those shapes")
+    parser.add_argument("--fits", action="store_true", help="race only the whole fits")
     options = parser.parse_args()
-    print("| X | Classes | Type, order | ms | GB/s | scikit-learn | Compiled PyTorch |")
+    print("| Fit | Steps | ms | scikit-learn |\n|---|--:|--:|--:|")
+    for fit in fits():
+        print(race_fit(*fit), flush=True)
+    if options.fits:
+        return
+    print("\n| X | Classes | Type, order | ms | GB/s | scikit-learn | Compiled PyTorch |")
     print("|---|--:|---|--:|--:|--:|--:|")
     for case in random_risks(options.random, options.seed) if options.random else RISKS:
         print(race_risk(*case), flush=True)

@@ -37,7 +37,7 @@ def l1_makes_zeros(axes: Axes) -> None:
     zeros, accuracy = [], []
     for l1 in strengths:
         risk = fl.LinearRisk(X, Y, fl.SoftmaxCrossEntropy(), penalty=fl.Penalty(l1=l1))
-        theta = fl.gradient_descent(risk, tol=1e-5).x
+        theta = fl.gradient_descent(risk).x
         zeros.append(np.mean(risk.split(theta)[0] == 0))
         accuracy.append(fl.accuracy(risk.predict(theta, X_TEST), Y_TEST))
         print(f"l1 {l1:.4f}: {zeros[-1]:.0%} of the weights are 0, accuracy {accuracy[-1]:.1%}")
@@ -50,8 +50,8 @@ def confidently_wrong_start(axes: Axes) -> None:
     """A saturated sigmoid passes no gradient to MSE, while the logistic loss undoes it."""
     features, benign = load_breast_cancer(return_X_y=True)
     features = scale(features)
-    fitted = fl.gradient_descent(fl.LinearRisk(features, benign, fl.Logistic()), max_iter=100)
-    wrong = -4 * fitted.x
+    ridge = fl.LinearRisk(features, benign, fl.Logistic(), penalty=fl.Penalty(l2=1e-2))
+    wrong = -4 * fl.gradient_descent(ridge).x
     for label, loss in {"logistic": fl.Logistic(), "MSE of a sigmoid": fl.SigmoidMSE()}.items():
         risk = fl.LinearRisk(features, benign, loss)
         path = [wrong]

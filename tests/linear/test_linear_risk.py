@@ -192,6 +192,38 @@ def test_same_bits_on_any_number_of_threads(order):
     assert len(results) == 1
 
 
+def test_sparse_X_holds_few_scores():
+    rng = np.random.default_rng(0)
+    X = sparse.random_array((60_000, 30), density=0.05, format="csc", rng=rng)
+    y, weights = np.arange(60_000) % 200, rng.random(60_000)
+    risk = fl.LinearRisk(X, y, CE, sample_weight=weights)
+    theta = some_theta(risk)
+    tracemalloc.start()
+    value, grad = risk.value_and_grad(theta)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 32 * 2**20  # all the scores take 92 MiB
+    dense = fl.LinearRisk(X.toarray(), y, CE, sample_weight=weights).value_and_grad(theta)
+    assert value == pytest.approx(dense[0], rel=1e-13)
+    np.testing.assert_allclose(grad, dense[1], atol=1e-15)
+
+
+@pytest.mark.parametrize("holder", [np.asarray, sparse.csr_array])
+def test_a_custom_loss(holder):
+    loss = fl.custom(lambda z, y: (np.cosh(z - y), np.sinh(z - y), np.cosh(z - y)))
+    X, y = problem(loss)
+    for target in y, np.column_stack([y, -y]):
+        assert_is_the_chain_rule(X, target, loss, holder(X), sample_weight=np.arange(len(y)) % 3)
+
+
+def test_a_tables_features_are_matched_by_name():
+    table = pd.DataFrame({"age": [1.0, 2.0], "dose": [10.0, 30.0]})
+    risk = fl.LinearRisk(table, [0.0, 1.0], fl.MSE())
+    assert risk.predict([1, 2, 3], table[["dose", "age"]]).tolist() == [24, 65]
+    with pytest.raises(ValueError, match="dose"):
+        risk.predict([1, 2, 3], table.set_axis(["dose", "weight"], axis=1))
+
+
 def test_theta_holds_the_coefficients_first():
     X = np.ones((3, 2))
     coef, intercept = fl.LinearRisk(X, [0, 2, 2], CE).split(np.arange(9))

@@ -1,8 +1,6 @@
 """Checks and views of the arrays that a linear layer is given."""
 
-import math
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,9 +8,7 @@ from numpy.typing import NDArray
 
 from .._arrays import Array, as_array, as_numbers
 from .._errors import BadValue
-from .._kernels.faults import weights_out_of_range
 from ..losses import Loss
-from ..losses.multiclass import SoftmaxCrossEntropy
 
 Vector = NDArray[np.float64]
 
@@ -64,20 +60,8 @@ def per_sample(values: NDArray[Any], shape: tuple[int, ...]) -> NDArray[Any]:
     return np.broadcast_to(values.reshape(padded), shape)
 
 
-def rescaled(loss: Loss, weights: NDArray[Any], denominator: float) -> tuple[Loss, Vector, float]:
-    """The same mean, from sample and class weights of at most 1, which suit float32."""
-    if denominator == math.inf:
-        raise weights_out_of_range(denominator)
-    if isinstance(loss, SoftmaxCrossEntropy) and loss.class_weight is not None:
-        class_weight = np.asarray(loss.class_weight)
-        loss = replace(loss, class_weight=class_weight / class_weight.max())
-        denominator /= float(class_weight.max())
-    heaviest = float(weights.max())
-    return loss, np.asarray(weights, np.float64) / heaviest, denominator / heaviest
-
-
 def is_ignored(loss: Loss, labels: NDArray[Any]) -> NDArray[np.bool_]:
-    ignore_index = getattr(loss, "ignore_index", None)
+    ignore_index = loss.ignore_index
     # As a float64, or NumPy would round it to the labels' type.
     ignored: NDArray[np.bool_] = labels == np.float64(
         np.nan if ignore_index is None else ignore_index

@@ -1,5 +1,6 @@
 """The regularised empirical risk of a linear model."""
 
+import math
 from dataclasses import replace
 from typing import Any
 
@@ -8,7 +9,9 @@ from numpy.typing import ArrayLike, NDArray
 
 from .._arrays import Array, as_array, as_numbers, working_type
 from .._errors import BadValue, flag
-from ..losses import ClassLoss, Loss
+from .._kernels.faults import weights_out_of_range
+from .._tables import column_names, match_target
+from ..losses import Loss
 from ..losses.checks import check_loss, check_takes_raw_scores
 from ._design import Design
 from ._inputs import (
@@ -17,7 +20,6 @@ from ._inputs import (
     is_ignored,
     per_sample,
     require_finite,
-    rescaled,
     stand_in,
 )
 from .penalty import Penalty
@@ -28,7 +30,8 @@ class LinearRisk:
 
     X has shape (n, d), and is not copied. For an elementwise loss, y has shape (n,), or (n, K) for
     K outputs. For a loss over classes it holds n labels, and K is the largest + 1, or it has shape
-    (n, K). θ is flat: the coefficients, an output at a time, and then the intercepts.
+    (n, K). A loss whose options fix K, such as a list of quantiles, takes y of shape (n,) too.
+    θ is flat: the coefficients, an output at a time, and then the intercepts.
 
     >>> from fusedloss import MSE
     >>> risk = LinearRisk([[1.0], [2.0]], [3.0, 5.0], MSE(), penalty=Penalty(l2=1.0))
@@ -40,6 +43,7 @@ class LinearRisk:
     """The length of θ."""
     dtype: np.dtype[Any]
     """The type that scores are computed in: float32 or float64, following X."""
+    _feature_names: Any = None
 
     def __init__(
         self,
@@ -56,8 +60,8 @@ class LinearRisk:
         if not isinstance(penalty, Penalty | None):
             raise TypeError(f"penalty must be a Penalty such as Penalty(l2=0.1), not {penalty!r}")
         self.penalty = penalty or Penalty()
-        self._loss = replace(loss, axis=-1) if isinstance(loss, ClassLoss) else loss
-        self._design = Design(X)
+        self._loss = loss if loss.class_axis in (None, -1) else replace(loss, axis=-1)
+        self._design, self._feature_names = Design(X), column_names(X)
         self.dtype = self._design.dtype
         self._admit(as_array(y, "y"), sample_weight)
         self._coef = slice(self._outputs * self._design.features)
@@ -71,7 +75,14 @@ class LinearRisk:
 
     def value_and_grad(self, theta: ArrayLike) -> tuple[float, Vector]:
         """The risk and its gradient, a fresh float64 array, for `scipy.optimize.minimize`."""
-        return self._value_and_grad(self._checked(theta), self.penalty)
+        theta = self._checked(theta)
+        total, sums = self._total_loss(theta, with_grad=True)
+        value, grad = total / self._denominator, self._flat(sums) / self._denominator
+        if self.penalty.l1 or self.penalty.l2:
+            cost, slope = self.penalty.value_and_grad(theta[self._coef])
+            value += cost
+            grad[self._coef] += slope
+        return value, grad
 
     def split(self, theta: ArrayLike) -> tuple[Vector, Any]:
         """Copies of (coef, intercept): shaped (d,) and a float, or (K, d) and (K,).
@@ -82,7 +93,12 @@ class LinearRisk:
         return (coef[0], float(intercept[0])) if self._outputs == 1 else (coef, intercept)
 
     def predict(self, theta: ArrayLike, X: Any) -> Array:
-        """The raw scores of X's rows, shaped (n,) or (n, K)."""
+        """The raw scores of X's rows, shaped (n,) or (n, K).
+
+        If this X and the risk's own are tables, their columns are matched by name.
+        """
+        if self._feature_names is not None and (names := column_names(X)) is not None:
+            X = match_target(self._feature_names, X, names, False, None, ("the risk's X", "X"))
         design = Design(X)
         if design.features != self._design.features:
             raise ValueError(
@@ -102,12 +118,10 @@ class LinearRisk:
         weights = as_numbers(weights)
         counted = per_sample(weights, (samples,)) != 0
 
-        self._outputs = y.shape[1] if y.ndim == 2 else 1
-        if self._outputs == 1 and isinstance(self._loss, ClassLoss):
-            self._outputs = self._count_classes(as_numbers(y).reshape(-1)[counted])
+        self._outputs = self._count_outputs(y, counted)
         try:
             scores = stand_in((samples, self._outputs), np.dtype(np.float64))
-            self._denominator = self._loss.kernel.check(scores, y, weights, "mean")
+            self._denominator = self._loss.check(scores, y, weights)
         except BadValue as error:
             name = "y" if error.argument == "target" else error.argument
             raise BadValue(name, error.index, error.value, error.problem) from None
@@ -116,15 +130,20 @@ class LinearRisk:
 
         y = y.copy()
         y[~counted] = 0
-        if not isinstance(self._loss, ClassLoss):  # a teacher's logits may be −inf
+        if "values" in self._loss.targets:  # a teacher's logits may be −inf
             require_finite(as_numbers(y), "y")
         self._target = _narrowed(y, self.dtype)
-        self._loss, weights, self._denominator = rescaled(self._loss, weights, self._denominator)
+        self._loss, weights, self._denominator = _rescaled(self._loss, weights, self._denominator)
         self._weights = None
         if sample_weight is not None:
             self._weights = per_sample(weights, (samples,)).astype(self.dtype)
 
-    def _count_classes(self, labels: NDArray[Any]) -> int:
+    def _count_outputs(self, y: NDArray[Any], counted: NDArray[np.bool_]) -> int:
+        if y.ndim == 2 and y.shape[1] > 1:
+            return int(y.shape[1])
+        if self._loss.columns or self._loss.class_axis is None:
+            return self._loss.columns or 1
+        labels = as_numbers(y).reshape(-1)[counted]
         labels = labels[np.isfinite(labels) & ~is_ignored(self._loss, labels)]
         if labels.size and not labels.any():
             raise ValueError("every label in y is 0, but a loss over classes needs at least two")
@@ -145,21 +164,27 @@ class LinearRisk:
             intercept if intercept.size else np.zeros(self._outputs),
         )
 
+    def _flat(self, params: Vector) -> Vector:
+        """θ, from a row for each output that ends with its intercept."""
+        return np.concatenate([params[:, :-1].ravel(), params[:, -1]])[: self.size]
+
     def _total_loss(self, theta: Vector, *, with_grad: bool) -> tuple[float, Any]:
         coef, intercept = self._parts(theta)
         return self._design.total_loss(
-            self._loss.kernel, coef, intercept, self._target, self._weights, with_grad=with_grad
+            self._loss, coef, intercept, self._target, self._weights, with_grad=with_grad
         )
 
-    def _value_and_grad(self, theta: Vector, penalty: Penalty) -> tuple[float, Vector]:
-        total, sums = self._total_loss(theta, with_grad=True)
-        grad = np.concatenate([sums[:, :-1].ravel(), sums[:, -1]])[: self.size] / self._denominator
-        value = total / self._denominator
-        if penalty.l1 or penalty.l2:
-            cost, slope = penalty.value_and_grad(theta[self._coef])
-            value += cost
-            grad[self._coef] += slope
-        return value, grad
+
+def _rescaled(loss: Loss, weights: NDArray[Any], denominator: float) -> tuple[Loss, Vector, float]:
+    """The same mean, from sample and class weights of at most 1, which suit float32."""
+    if denominator == math.inf:
+        raise weights_out_of_range(denominator)
+    if loss.class_weight is not None:
+        class_weight = np.asarray(loss.class_weight)
+        loss = replace(loss, class_weight=class_weight / class_weight.max())
+        denominator /= float(class_weight.max())
+    heaviest = float(weights.max())
+    return loss, np.asarray(weights, np.float64) / heaviest, denominator / heaviest
 
 
 def _narrowed(target: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
