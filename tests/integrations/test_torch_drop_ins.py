@@ -2,6 +2,7 @@
 
 import inspect
 import itertools
+import pickle
 import warnings
 
 import pytest
@@ -11,11 +12,13 @@ torch = pytest.importorskip("torch")
 from torch.nn import functional as F  # noqa: E402
 
 from fusedloss.integrations import torch as fused  # noqa: E402
+from fusedloss.integrations.torch import _dispatch  # noqa: E402
 
 REDUCTIONS = ["mean", "sum", "none"]
 DISTANCES = ["mse_loss", "l1_loss", "huber_loss"]
 BCE, CE, FOCAL = "binary_cross_entropy_with_logits", "cross_entropy", "sigmoid_focal_loss"
-ALL = [CE, BCE, FOCAL, *DISTANCES]
+SMOOTH = "smooth_l1_loss"
+ALL = [CE, BCE, FOCAL, SMOOTH, *DISTANCES]
 HALVES = [torch.float16, torch.bfloat16]
 
 
@@ -35,6 +38,11 @@ def pair(name):
 @pytest.fixture(autouse=True)
 def _seed():
     torch.manual_seed(0)
+
+
+@pytest.fixture(autouse=True)
+def _kernels_at_any_size(monkeypatch):
+    monkeypatch.setattr(_dispatch, "TINY", 0)
 
 
 def normal(*shape, dtype=torch.float64):
@@ -129,6 +137,30 @@ def test_distance_options(name, shape, reduction):
 
 
 @pytest.mark.parametrize("reduction", REDUCTIONS)
+def test_smooth_l1_options(reduction):
+    prediction, target = 2 * normal(6, 5), normal(6, 5)
+    for beta in [0, 1e-30, 0.3, 1, 2.5]:
+        check(SMOOTH, prediction, target, beta=beta, reduction=reduction)
+        check(SMOOTH, prediction, prediction.clone(), beta=beta, reduction=reduction)
+        options = {"beta": beta, "reduction": reduction, "tolerance": 1e-5}
+        check(SMOOTH, prediction.float(), target.float(), **options)
+
+
+@pytest.mark.parametrize("reduction", REDUCTIONS)
+def test_tiny_distances_go_straight_to_pytorchs_operator(reduction, monkeypatch):
+    monkeypatch.setattr(_dispatch, "TINY", 31)
+    for name, options in [
+        ("mse_loss", {}),
+        ("huber_loss", {"delta": 0.7}),
+        (SMOOTH, {"beta": 0.3}),
+    ]:
+        options["reduction"] = reduction
+        check(name, normal(6, 5), normal(6, 5), kernels=False, **options)
+        check(name, normal(6, 1), normal(6), kernels=False, **options)  # with its warning
+        check(name, normal(31), normal(31), **options)
+
+
+@pytest.mark.parametrize("reduction", REDUCTIONS)
 def test_focal_options(reduction):
     logits, soft = normal(6, 5), uniform(6, 5)
     for alpha, gamma in itertools.product([-1, 0, 0.25, 1], [0, 0.5, 2, 3.3]):
@@ -184,7 +216,7 @@ def test_overflow_of_the_sum_is_inf():
         assert fused.mse_loss(input, torch.zeros_like(input), reduction="sum") == torch.inf
 
 
-@pytest.mark.parametrize("name", [CE, BCE, "mse_loss", "l1_loss"])
+@pytest.mark.parametrize("name", [CE, BCE, SMOOTH, "mse_loss", "l1_loss"])
 def test_legacy_arguments(name):
     for size_average, reduce in [(False, None), (None, False), (True, True)]:
         check(name, *sample(name), size_average=size_average, reduce=reduce, kernels=False)
@@ -257,6 +289,8 @@ def test_errors_are_pytorchs():
         (BCE, x, y, {"weight": uniform(6, 5, 1)}),
         (BCE, x, y, {"pos_weight": 2.0}),
         ("huber_loss", x, y, {"delta": 0.0}),
+        (SMOOTH, x, y, {"beta": -1.0}),
+        (CE, x.to_sparse(), labels, {}),
         *[(name, x, y, {"weight": uniform(6, 1)}) for name in DISTANCES],
         *[(name, x, y.T, {}) for name in DISTANCES],
     ]
@@ -410,16 +444,64 @@ def test_compiles_to_one_graph(name):
         close(result, expected)
 
 
-@pytest.mark.filterwarnings("ignore::DeprecationWarning")
-def test_traces_record_the_computation():
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::torch.jit.TracerWarning")
+@pytest.mark.parametrize("name", ALL)
+def test_traces_record_the_computation(name):
     from torch.fx.experimental.proxy_tensor import make_fx
 
     def loss(input, target):
-        return fused.cross_entropy(input, target)
+        return pair(name)[0](input, target)
 
-    example, other = sample(CE), sample(CE)
-    for traced in [torch.jit.trace(loss, example), make_fx(loss)(*example)]:
-        close(traced(*other), F.cross_entropy(*other))
+    example, other = sample(name), sample(name)
+    for traced in [
+        torch.jit.trace(loss, example),
+        make_fx(loss)(*example),
+        make_fx(loss, pre_dispatch=True)(*example),
+    ]:
+        close(traced(*other), pair(name)[1](*other))
+
+
+def test_a_traced_backward_pass_reads_its_upstream_gradient():
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    input, target = sample(CE)
+    value = fused.cross_entropy(input, target)
+    traced = make_fx(lambda u: torch.autograd.grad(value, input, u)[0])(torch.ones(()).double())
+    (expected,) = torch.autograd.grad(3 * F.cross_entropy(input, target), input)
+    close(traced(torch.tensor(3.0).double()), expected)
+
+
+def test_a_default_device_does_not_stop_fusing():
+    input, target = sample(CE)
+    with torch.device("cpu"):
+        assert on_kernels(fused.cross_entropy(input, target))
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@pytest.mark.parametrize(
+    ("kind", "name", "options"),
+    [
+        ("CrossEntropyLoss", CE, {"weight": torch.arange(5.0), "ignore_index": 1}),
+        ("CrossEntropyLoss", CE, {"label_smoothing": 0.2}),
+        ("BCEWithLogitsLoss", BCE, {"weight": torch.arange(5.0), "pos_weight": torch.tensor(2.0)}),
+        ("MSELoss", "mse_loss", {}),
+        ("L1Loss", "l1_loss", {}),
+        ("HuberLoss", "huber_loss", {"delta": 0.3}),
+        ("SmoothL1Loss", SMOOTH, {"beta": 0.3}),
+    ],
+)
+def test_classes_are_their_namesakes(kind, name, options):
+    ours, theirs = (
+        getattr(m, kind)(reduction="sum", **options).double() for m in (fused, torch.nn)
+    )
+    assert isinstance(ours, type(theirs))
+    assert repr(ours) == repr(theirs)
+    torch.testing.assert_close(ours.state_dict(), theirs.state_dict())
+    input, target = sample(name)
+    assert on_kernels(ours(input, target))
+    for criterion in [ours, pickle.loads(pickle.dumps(ours)), torch.jit.script(ours)]:
+        close(outcome(criterion, input, target, {})[1], outcome(theirs, input, target, {})[1])
+        close(criterion(input, target), theirs(input, target))
 
 
 @pytest.mark.parametrize("name", ALL)

@@ -43,27 +43,33 @@ class Layer:
 
     def forward(self, rows: Array, logits: Array, classes: slice = slice(None)) -> Array:
         """Fills `logits` with those of the given classes."""
-        for part, block in self.blocks(self.weight[classes], rows.dtype):
-            self.multiply(rows, block.T, logits[:, part])
+        for part, block in _blocks(self.weight[classes], rows.dtype):
+            np.matmul(rows, block.T, out=logits[:, part])
         if self.bias is not None:
             logits += self.bias[classes].astype(rows.dtype, copy=False)
         return logits
 
-    def backward(self, d_logits: Array) -> Array:
-        """The gradient with respect to the rows."""
-        d_rows = np.zeros((len(d_logits), self.features), d_logits.dtype)
-        for part, block in self.blocks(self.weight, d_logits.dtype):
-            self.multiply(d_logits[:, part], block, d_rows, add=True)
-        return d_rows
+    def backward(
+        self, rows: Array, d_logits: Array, factor: Array, grads: Any, *, first: bool
+    ) -> None:
+        """Adds to those of `grads`, (d_rows, d_weight, d_bias), that are not None.
 
-    def blocks(self, weight: NDArray[Any], dtype: np.dtype[Any]) -> Iterable[tuple[slice, Array]]:
-        """The weight as `multiply` can read it, never converted whole."""
-        return [(slice(None), weight)] if is_plain(weight, dtype) else row_blocks(weight, dtype)
+        Each row's part in the last two is multiplied by its `factor`. At `first` they are zeros.
+        """
+        d_rows, d_weight, d_bias = grads
+        if d_rows is not None:
+            for part, block in _blocks(self.weight, rows.dtype):
+                d_rows += d_logits[:, part] @ block
+        rows = factor[:, None] * rows
+        if d_weight is not None and first:
+            np.matmul(d_logits.T, rows, out=d_weight)
+        elif d_weight is not None:  # with no temporary as large as the weight
+            for part in row_ranges(self.classes, self.features, rows.dtype):
+                d_weight[part] += d_logits[:, part].T @ rows
+        if d_bias is not None:
+            d_bias += factor @ d_logits
 
-    def multiply(self, left: Array, right: Array, out: Array, *, add: bool = False) -> None:
-        """Writes `left @ right` to `out`, or adds it, with no temporary as large as `out`."""
-        if not add:
-            np.matmul(left, right, out=out)
-            return
-        for rows in row_ranges(len(out), out.shape[1], out.dtype):
-            out[rows] += left[rows] @ right
+
+def _blocks(weight: NDArray[Any], dtype: np.dtype[Any]) -> Iterable[tuple[slice, Array]]:
+    """The weight as BLAS can read it, never converted whole."""
+    return [(slice(None), weight)] if is_plain(weight, dtype) else row_blocks(weight, dtype)

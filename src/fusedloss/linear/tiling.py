@@ -17,12 +17,15 @@ from .layer import Layer
 # Each tile streams the whole weight through BLAS, so taller tiles are faster, up to a point.
 TILE_ROWS = 2048
 VALUE_BYTES = 32 << 20
-GRADIENT_BYTES = 104 << 20
+GRADIENT_BYTES = 96 << 20
 SCAN_ROWS = 1 << 16  # searched at a time for the rows that count
 
 
 class Tile(NamedTuple):
-    """Some of the rows that count, with their place among all the samples."""
+    """Some of the rows that count, with their place among all the samples.
+
+    For a mean, the weights are divided by its denominator.
+    """
 
     place: Any
     rows: Array
@@ -42,18 +45,19 @@ class Samples:
         weights = as_array(1 if weights is None else weights, "sample_weight")
         logits = stand_in((*self.shape, layer.classes), self.dtype)
         self.denominator = loss.check(logits, target, weights, reduction=reduction)
-        if reduction == "mean" and self.denominator and not 0 < 1 / self.denominator < math.inf:
-            raise weights_out_of_range(self.denominator)
+        self.divisor = self.denominator if reduction == "mean" else 1
+        if self.divisor and not 0 < 1 / self.divisor < math.inf:
+            raise weights_out_of_range(self.divisor)
         self.has_labels = target.shape[: logits.ndim] != logits.shape
         self.target = per_sample(target, self.shape if self.has_labels else logits.shape)
         self.weights = per_sample(weights, self.shape)
 
     def tiles(self, width: int, budget: int) -> Iterator[tuple[Tile, Array]]:
         """Tiles of even height, each with room for `width` logits a row, in `budget` bytes."""
-        row_bytes = (width + 3 * self.hidden.shape[-1]) * self.dtype.itemsize
+        row_bytes = (width + 4 * self.hidden.shape[-1]) * self.dtype.itemsize
         if not self.has_labels:
             row_bytes += 2 * width * self.target.itemsize  # this tile's, and the last one's
-        count = math.prod(self.shape)
+        count = math.prod(self.shape) if self.divisor else 0
         height = max(1, min(budget // row_bytes, TILE_ROWS, count))
         room = np.empty((height, width), self.dtype)
         for start in range(0, count, SCAN_ROWS):
@@ -72,7 +76,7 @@ class Samples:
         # A lone row has no axes to index, and None gives it one.
         place: Any = np.unravel_index(flat, self.shape) if self.shape else None
         rows = as_numbers(self.hidden[place]).astype(self.dtype, copy=False)
-        weights = as_numbers(self.weights[place]).astype(np.float64)
+        weights = as_numbers(self.weights[place]).astype(np.float64) / self.divisor
         return Tile(place, rows, self.target[place], weights)
 
 
@@ -86,8 +90,22 @@ class TiledKernel:
     def check(self, hidden: Any, target: Any, weights: Any, reduction: str) -> float:
         return Samples(self.loss, self.layer, hidden, target, weights, reduction).denominator
 
+    @np.errstate(over="ignore", invalid="ignore")
     def value(self, hidden: Any, target: Any, weights: Any, reduction: str) -> Any:
-        return self.gradients(hidden, target, weights, reduction, (False, False, False))[0]
+        samples = Samples(self.loss, self.layer, hidden, target, weights, reduction)
+        per_row = reduction == "none"
+        losses = np.zeros(samples.shape if per_row else 0, samples.dtype)
+        total = 0.0
+        for tile, room in samples.tiles(self.layer.classes, VALUE_BYTES):
+            logits = self.layer.forward(tile.rows, room)
+            value = self.kernel.value(
+                logits, tile.target, tile.weights, "none" if per_row else "sum", self.layer.threads
+            )
+            if per_row:
+                losses[tile.place] = value
+            else:
+                total += value
+        return losses if per_row else total if samples.divisor else math.nan
 
     @np.errstate(over="ignore", invalid="ignore")
     def tally(
@@ -134,36 +152,38 @@ class TiledKernel:
 
         `upstream` has a factor for each row's part of the gradients.
         """
-        layer, threads = self.layer, self.layer.threads
+        layer = self.layer
         samples = Samples(self.loss, layer, hidden, target, weights, reduction)
         shapes = samples.hidden.shape, layer.weight.shape, (layer.classes,)
         d_hidden, d_weight, d_bias = grads = tuple(
             np.zeros(shape, samples.dtype) if is_wanted else None
             for shape, is_wanted in zip(shapes, wanted, strict=True)
         )
-        factors = np.broadcast_to(1 if upstream is None else upstream, samples.shape)
-        divisor = samples.denominator if reduction == "mean" else 1
-        losses = np.zeros(samples.shape if reduction == "none" else (), samples.dtype)
-        total = 0.0 if divisor else math.nan
-        budget = GRADIENT_BYTES if any(wanted) else VALUE_BYTES
-        for number, (tile, room) in enumerate(
-            samples.tiles(layer.classes, budget) if divisor else ()
-        ):
-            call = layer.forward(tile.rows, room), tile.target, tile.weights / divisor
-            mode = "none" if reduction == "none" else "sum"
-            if any(wanted):
-                value, d_logits = self.kernel.derivatives(*call, mode, 1, room, threads=threads)
-            else:
-                value = self.kernel.value(*call, mode, threads=threads)
-            if reduction == "none":
+        factors = np.broadcast_to(1 if upstream is None else as_numbers(upstream), samples.shape)
+        per_row = reduction == "none"
+        losses = np.zeros(samples.shape if per_row else 0, samples.dtype)
+        total = 0.0
+        tiles = samples.tiles(layer.classes, GRADIENT_BYTES)
+        for number, (tile, room) in enumerate(tiles):
+            logits = layer.forward(tile.rows, room)
+            value, d_logits = self.kernel.derivatives(
+                logits,
+                tile.target,
+                tile.weights,
+                "none" if per_row else "sum",
+                1,
+                logits,
+                threads=layer.threads,
+            )
+            if per_row:
                 losses[tile.place] = value
             else:
                 total += value
-            factor = factors[tile.place].astype(samples.dtype)[:, None]
+            factor = factors[tile.place].astype(samples.dtype)
+            d_rows = None if d_hidden is None else np.zeros_like(tile.rows)
+            layer.backward(
+                tile.rows, d_logits, factor, (d_rows, d_weight, d_bias), first=not number
+            )
             if d_hidden is not None:
-                d_hidden[tile.place] = factor * layer.backward(d_logits)
-            if d_weight is not None:
-                layer.multiply(d_logits.T, factor * tile.rows, d_weight, add=number > 0)
-            if d_bias is not None:
-                layer.multiply(factor.T, d_logits, d_bias[None], add=True)
-        return losses if reduction == "none" else total, grads
+                d_hidden[tile.place] = factor[:, None] * d_rows
+        return losses if per_row else total if samples.divisor else math.nan, grads

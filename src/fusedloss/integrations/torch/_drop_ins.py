@@ -5,18 +5,25 @@ So its warnings and errors are PyTorch's too.
 """
 
 from collections.abc import Callable
-from functools import lru_cache
-from typing import Any
+from dataclasses import replace
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 import fusedloss as fl
-from fusedloss.integrations.torch._autograd import WORKING_TYPE, Job, Twin, is_eager, run
+from fusedloss.integrations.torch._dispatch import (
+    REDUCTION_CODE,
+    cached,
+    common_type,
+    dispatch,
+    has_few_logits,
+    is_tiny,
+)
+from fusedloss.integrations.torch._jobs import Job, LinearJob
 from fusedloss.losses.checks import check_reduction
 
-_SAME_TYPE = {dtype: dtype for dtype in WORKING_TYPE}
+aten = torch.ops.aten
 
 
 def cross_entropy(
@@ -42,30 +49,96 @@ def cross_entropy(
 
     def plan() -> Job | None:
         shape = input.shape
-        soft = target.shape == shape
-        dtype = _common_type(input, target if soft else None, weight)
+        dtype = common_type(input, target if target.shape == shape else None, weight)
         if dtype is None or size_average is not None or reduce is not None:
             return None
-        axis = 1 if len(shape) > 1 else 0
-        if soft:
-            if ignore_index >= 0:
-                return None
-        elif target.dtype is not torch.int64 or target.shape != shape[:axis] + shape[axis + 1 :]:
-            return None
-        options: dict[str, Any] = {"axis": axis, "label_smoothing": label_smoothing}
-        if not soft:
-            options["ignore_index"] = ignore_index
-        if weight is None:
-            return Job(_loss(fl.SoftmaxCrossEntropy, **options), reduction, dtype)
-        class_weight = weight.double().numpy(force=True)
-        # With soft targets PyTorch's mean divides by the count, not by the class weights.
-        by_count = soft and reduction == "mean"
-        if by_count:
-            class_weight = class_weight * (shape[axis] / input.numel())
-        loss = fl.SoftmaxCrossEntropy(class_weight=class_weight, **options)
-        return Job(loss, "sum" if by_count else reduction, dtype)
+        rule = _softmax_rule(shape, target, weight, ignore_index, reduction, label_smoothing)
+        return rule and Job(*rule, dtype)
 
-    return _dispatch(plan, pytorch, input, target, None, weight)
+    return dispatch(plan, pytorch, (input, target, None), weight)
+
+
+def linear_cross_entropy(
+    input: Tensor,
+    linear_weight: Tensor,
+    target: Tensor,
+    *,
+    linear_bias: Tensor | None = None,
+    weight: Tensor | None = None,
+    reduction: str = "mean",
+    ignore_index: int | None = None,
+    label_smoothing: float = 0.0,
+    options: nn.LinearCrossEntropyOptions | None = None,
+) -> Tensor:
+    """`torch.nn.functional.linear_cross_entropy`, a tile of logits at a time.
+
+    `options` matter only to a call that goes to PyTorch.
+
+    >>> linear_cross_entropy(torch.ones(5, 3), torch.zeros(4, 3), torch.arange(5) % 4)  # log 4
+    tensor(1.3863)
+    """
+    ignored = -100 if ignore_index is None else ignore_index
+    if has_few_logits(input, linear_weight, linear_bias) and options is None and target.ndim == 1:
+        logits = functional.linear(input, linear_weight, linear_bias)
+        return cross_entropy(
+            logits, target, weight, None, ignored, None, reduction, label_smoothing
+        )
+
+    def pytorch(
+        input: Tensor, linear_weight: Tensor, linear_bias: Tensor | None, target: Tensor, _: None
+    ) -> Tensor:
+        return functional.linear_cross_entropy(
+            input,
+            linear_weight,
+            target,
+            linear_bias=linear_bias,
+            weight=weight,
+            reduction=reduction,
+            ignore_index=ignore_index,
+            label_smoothing=label_smoothing,
+            options=options,
+        )
+
+    def plan() -> Job | None:
+        shape = torch.Size((*input.shape[:-1], *linear_weight.shape[:-1]))
+        soft = target.shape == shape
+        dtype = common_type(input, linear_weight, linear_bias, target if soft else None, weight)
+        if dtype is None or input.ndim > 2 or (soft and ignore_index is not None):
+            return None
+        rule = _softmax_rule(shape, target, weight, ignored, reduction, label_smoothing)
+        autocast = dtype is torch.float and torch.is_autocast_enabled("cpu")
+        products = torch.get_autocast_dtype("cpu") if autocast else dtype
+        return rule and LinearJob(*rule, dtype, in_bfloat16=products is torch.bfloat16)
+
+    return dispatch(plan, pytorch, (input, linear_weight, linear_bias, target, None), weight)
+
+
+def _softmax_rule(
+    shape: torch.Size,
+    target: Tensor,
+    weight: Tensor | None,
+    ignore_index: int,
+    reduction: str,
+    smoothing: float,
+) -> tuple[fl.Loss, str] | None:
+    """The loss and the reduction that give PyTorch's cross-entropy of logits of this shape."""
+    axis = 1 if len(shape) > 2 else -1
+    soft = target.shape == shape
+    if soft:
+        if ignore_index >= 0:
+            return None
+    elif target.dtype is not torch.int64 or target.shape != shape[:axis] + shape[2:]:
+        return None
+    ignored = None if soft else ignore_index
+    loss = cached(
+        fl.SoftmaxCrossEntropy, axis=axis, label_smoothing=smoothing, ignore_index=ignored
+    )
+    if weight is None:
+        return loss, reduction
+    class_weight = weight.double().numpy(force=True)
+    if soft and reduction == "mean":  # PyTorch then divides by the count, not by the class weights
+        class_weight, reduction = class_weight * (shape[axis] / shape.numel()), "sum"
+    return replace(loss, class_weight=class_weight), reduction
 
 
 def binary_cross_entropy_with_logits(
@@ -85,17 +158,17 @@ def binary_cross_entropy_with_logits(
         )
 
     def plan() -> Job | None:
-        dtype = _common_type(input, target, weight, pos_weight)
+        dtype = common_type(input, target, weight, pos_weight)
         if size_average is not None or reduce is not None or target.shape != input.shape:
             return None
         if any(each is not None and each.ndim > input.ndim for each in (weight, pos_weight)):
             return None
         if pos_weight is not None and pos_weight.numel() != 1:
             return None
-        loss = _loss(fl.Logistic, pos_weight=1.0 if pos_weight is None else pos_weight.item())
+        loss = cached(fl.Logistic, pos_weight=1.0 if pos_weight is None else pos_weight.item())
         return _mean_by_count(loss, reduction, dtype, input, weight)
 
-    return _dispatch(plan, pytorch, input, target, weight, pos_weight)
+    return dispatch(plan, pytorch, (input, target, weight), pos_weight)
 
 
 def mse_loss(
@@ -107,6 +180,8 @@ def mse_loss(
     weight: Tensor | None = None,
 ) -> Tensor:
     """`torch.nn.functional.mse_loss`, fused."""
+    if size_average is reduce is weight is None and is_tiny(input, target, reduction):
+        return aten.mse_loss.default(input, target, REDUCTION_CODE[reduction])
     return _distance(
         fl.MSE, functional.mse_loss, input, target, size_average, reduce, reduction, weight
     )
@@ -141,12 +216,12 @@ def _distance(
 
     def plan() -> Job | None:
         # With weights these two are plain arithmetic in PyTorch, which autocast leaves alone.
-        dtype = _common_type(input, target, weight, autocasts=weight is None)
+        dtype = common_type(input, target, weight, autocasts=weight is None)
         if dtype is None or size_average is not None or reduce is not None:
             return None
-        return Job(_loss(kind), reduction, dtype) if _same_shape(input, target, weight) else None
+        return Job(cached(kind), reduction, dtype) if _same_shape(input, target, weight) else None
 
-    return _dispatch(plan, pytorch, input, target, weight)
+    return dispatch(plan, pytorch, (input, target, weight))
 
 
 def huber_loss(
@@ -157,6 +232,8 @@ def huber_loss(
     weight: Tensor | None = None,
 ) -> Tensor:
     """`torch.nn.functional.huber_loss`, fused."""
+    if weight is None and type(delta) is float and is_tiny(input, target, reduction):
+        return aten.huber_loss.default(input, target, REDUCTION_CODE[reduction], delta)
 
     def pytorch(input: Tensor, target: Tensor, weight: Tensor | None) -> Tensor:
         # PyTorch's stub lacks the last parameter.
@@ -165,10 +242,42 @@ def huber_loss(
     def plan() -> Job | None:
         if not _same_shape(input, target, weight):
             return None
-        dtype = _common_type(input, target, weight)
-        return _mean_by_count(_loss(fl.Huber, delta=delta), reduction, dtype, input, weight)
+        dtype = common_type(input, target, weight)
+        return _mean_by_count(cached(fl.Huber, delta=delta), reduction, dtype, input, weight)
 
-    return _dispatch(plan, pytorch, input, target, weight)
+    return dispatch(plan, pytorch, (input, target, weight))
+
+
+def smooth_l1_loss(
+    input: Tensor,
+    target: Tensor,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+    beta: float = 1.0,
+) -> Tensor:
+    """`torch.nn.functional.smooth_l1_loss`, fused: the Huber loss divided by `beta`."""
+    plain = size_average is reduce is None and type(beta) is float and beta > 0
+    if plain and is_tiny(input, target, reduction):
+        return aten.smooth_l1_loss.default(input, target, REDUCTION_CODE[reduction], beta)
+
+    def pytorch(input: Tensor, target: Tensor, _: None) -> Tensor:
+        return functional.smooth_l1_loss(input, target, size_average, reduce, reduction, beta)
+
+    def plan() -> Job | None:
+        dtype = common_type(input, target)
+        if dtype is None or size_average is not None or reduce is not None:
+            return None
+        if target.shape != input.shape:
+            return None
+        loss = cached(fl.Huber, delta=beta) if beta else cached(fl.MAE)
+        if beta in (0, 1):
+            return Job(loss, reduction, dtype)
+        if reduction == "mean":
+            return Job(loss, "sum", dtype, weight=1 / beta / input.numel())
+        return Job(loss, reduction, dtype, weight=1 / beta)
+
+    return dispatch(plan, pytorch, (input, target, None))
 
 
 def sigmoid_focal_loss(
@@ -194,64 +303,13 @@ def sigmoid_focal_loss(
         return losses if reduction == "none" else getattr(losses, reduction)()
 
     def plan() -> Job | None:
-        dtype = _common_type(inputs, targets)
+        dtype = common_type(inputs, targets)
         if dtype is None or targets.shape != inputs.shape:
             return None
         weighting = {} if alpha == -1 else {"alpha": alpha}
-        return Job(_loss(fl.SigmoidFocal, gamma=gamma, **weighting), reduction, dtype)
+        return Job(cached(fl.SigmoidFocal, gamma=gamma, **weighting), reduction, dtype)
 
-    return _dispatch(plan, pytorch, inputs, targets, None)
-
-
-def _dispatch(
-    plan: Callable[[], Job | None],
-    pytorch: Twin,
-    input: Tensor,
-    target: Tensor,
-    weight: Tensor | None,
-    option: Tensor | None = None,
-) -> Tensor:
-    """Run the job that `plan` makes on the kernels or, failing that, call `pytorch`."""
-    if is_eager() and _readable(input, target, weight, option):
-        try:
-            job = plan()
-            if job is not None:
-                aligned = weight
-                if weight is not None and weight.ndim < input.ndim:
-                    # PyTorch lines weights up with the last axes, the kernels with the first.
-                    aligned = weight[(None,) * (input.ndim - weight.ndim)]
-                return run(job, pytorch, input, target, aligned, option)
-        except (RuntimeError, TypeError, ValueError):
-            pass  # PyTorch accepts much that our checks refuse, and has its own words for the rest
-    return pytorch(input, target, weight)
-
-
-def _readable(input: Tensor, target: Tensor, *others: Tensor | None) -> bool:
-    """Whether all are ordinary CPU tensors, with something in `input` and no other gradient due."""
-    for tensor in (input, target, *others):
-        if tensor is not None and not (
-            type(tensor) in (Tensor, nn.Parameter)
-            and tensor.is_cpu
-            and tensor.layout is torch.strided
-            and not tensor.is_nested
-        ):
-            return False
-    for tensor in (target, *others):
-        if tensor is not None and tensor.requires_grad and torch.is_grad_enabled():
-            return False
-    return input.ndim > 0 and input.numel() > 0
-
-
-def _common_type(
-    input: Tensor, *others: Tensor | None, autocasts: bool = True
-) -> torch.dtype | None:
-    """The floating type in which PyTorch sees all these tensors, if there is just one."""
-    seen_as = WORKING_TYPE if autocasts and torch.is_autocast_enabled("cpu") else _SAME_TYPE
-    dtype = seen_as.get(input.dtype)
-    for tensor in others:
-        if tensor is not None and seen_as.get(tensor.dtype) is not dtype:
-            return None
-    return dtype
+    return dispatch(plan, pytorch, (inputs, targets, None))
 
 
 def _same_shape(input: Tensor, target: Tensor, weight: Tensor | None) -> bool:
@@ -267,11 +325,3 @@ def _mean_by_count(
     if weight is not None and reduction == "mean":
         return Job(loss, "sum", dtype, 1 / input.numel())
     return Job(loss, reduction, dtype)
-
-
-@lru_cache(maxsize=64, typed=True)
-def _loss(kind: Callable[..., fl.Loss], **options: float) -> fl.Loss:
-    # A tensor may change or want a gradient, so it must not be frozen into a loss.
-    if any(isinstance(option, Tensor) for option in options.values()):
-        raise TypeError("options must be numbers")
-    return kind(**options)
