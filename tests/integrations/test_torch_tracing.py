@@ -106,6 +106,16 @@ def test_a_traced_step_computes_new_gradients():
     check(traced(*inputs), outcome(criterion, inputs))
 
 
+def test_compiled_transforms():
+    criterion, (x, y) = module(fl.SoftmaxFocal()), labelled(6)
+    per_sample = torch.vmap(torch.func.grad(criterion))
+    fast = torch.compile(per_sample, fullgraph=True, backend="aot_eager")
+    check(fast(x.detach(), y), per_sample(x.detach(), y))
+    forward_mode = compiled(lambda x: torch.func.jvp(lambda z: criterion(z, y), (x,), (x,)), None)
+    with pytest.raises(RuntimeError, match="jvp"):  # and not a derivative of 0
+        forward_mode(x.detach())
+
+
 def test_a_compiled_step_follows_its_loss_and_takes_any_target():
     def step(criterion, x):
         return criterion(x, 0.1, [1, 2.1, 0]) + criterion(x, [x[1].detach()] * 3)
@@ -124,7 +134,7 @@ def test_the_operator_keeps_pytorchs_rules(case):
     arguments = prediction.detach(), *(layer or [None]), None, target, None, None
     torch.library.opcheck(
         torch.ops.fusedloss.value_and_grads,
-        (*arguments, _operator.describe(loss), reduction, [1, len(layer), 0]),
+        (*arguments, _operator.register(loss), reduction, [1, len(layer), 0]),
         test_utils=["test_schema", "test_faketensor", "test_autograd_registration"],
     )
 

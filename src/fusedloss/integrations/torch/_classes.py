@@ -1,5 +1,7 @@
 """Drop-ins for the loss classes of `torch.nn`. Each is its namesake, with a fused `forward`."""
 
+from typing import Any
+
 from torch import Tensor, nn
 
 from fusedloss.integrations.torch import _drop_ins as fused
@@ -8,7 +10,7 @@ from fusedloss.integrations.torch import _drop_ins as fused
 class _DropIn(nn.Module):
     def __prepare_scriptable__(self) -> nn.Module:
         """TorchScript cannot call the kernels, so it gets PyTorch's class with the same state."""
-        namesake = getattr(nn, type(self).__name__, None)
+        namesake: Any = getattr(nn, type(self).__name__, None)
         if type(self).__bases__ != (_DropIn, namesake):  # a subclass has its own behaviour
             return self
         twin = nn.Module.__new__(namesake)

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 import fusedloss as fl
 from fusedloss.integrations.torch._autograd import Twin, run
 from fusedloss.integrations.torch._jobs import WORKING_TYPE, Job, Tensors
-from fusedloss.integrations.torch._modes import is_eager
+from fusedloss.integrations.torch._modes import is_compiling_or_tracing, is_eager
 
 TINY = 1 << 15  # elements
 FEW_LOGITS = 1 << 20
@@ -70,8 +70,7 @@ def has_few_logits(input: Tensor, weight: Tensor, bias: Tensor | None) -> bool:
 
 def _have_plain_sizes(a: Tensor, b: Tensor) -> bool:
     """To a tracer sizes are symbols, which a comparison would tie to one range."""
-    is_traced = torch.compiler.is_compiling() or torch.jit.is_tracing()
-    return not is_traced and type(a) in _ORDINARY and type(b) in _ORDINARY
+    return not is_compiling_or_tracing() and type(a) in _ORDINARY and type(b) in _ORDINARY
 
 
 def common_type(

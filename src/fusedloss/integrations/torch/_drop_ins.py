@@ -180,7 +180,7 @@ def mse_loss(
     weight: Tensor | None = None,
 ) -> Tensor:
     """`torch.nn.functional.mse_loss`, fused."""
-    if size_average is reduce is weight is None and is_tiny(input, target, reduction):
+    if size_average is reduce is None and weight is None and is_tiny(input, target, reduction):
         return aten.mse_loss.default(input, target, REDUCTION_CODE[reduction])
     return _distance(
         fl.MSE, functional.mse_loss, input, target, size_average, reduce, reduction, weight

@@ -9,6 +9,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
+from torch.nn.grad import conv2d_weight
 
 from fusedloss._arrays import BFLOAT16, Array
 from fusedloss.linear.layer import Layer
@@ -81,7 +82,7 @@ def _by_convolution(left: Tensor, right: Tensor) -> Tensor:
     """
     if left.stride(1) != 1:
         shape = len(left), right.shape[1], 1, 1
-        filters = torch.nn.grad.conv2d_weight(_image(right), shape, _image(left.T), dilation=2)
+        filters = conv2d_weight(_image(right), shape, _image(left.T), dilation=2)
         return filters[:, :, 0, 0]
     if right.stride(1) != 1:
         image = functional.conv2d(_image(left), right.T[:, :, None, None], dilation=2)

@@ -4,32 +4,40 @@ Each of the three only permits a shortcut. Where one is missing, the shortcut is
 """
 
 from collections.abc import Callable
-from functools import reduce
+from operator import attrgetter
 
 import torch
 from torch import Tensor
 from torch.autograd.forward_ad import unpack_dual
+from torch.jit import is_tracing as is_jit_tracing  # type: ignore[attr-defined]
 from torch.overrides import has_torch_function
 
 
 def _private(path: str) -> Callable[..., object]:
     """A private function of PyTorch's or, if it is gone, one that always answers yes."""
     try:
-        return reduce(getattr, path.split("."), torch._C)  # type: ignore[arg-type]
+        return attrgetter(path)(torch)
     except AttributeError:
         return lambda *_: True
 
 
-_is_transforming = _private("_are_functorch_transforms_active")
-_has_dispatch_mode = _private("_len_torch_dispatch_stack")
-_has_saved_tensor_hooks = _private("_autograd._top_saved_tensors_default_hooks")
+_is_transforming = _private("_C._are_functorch_transforms_active")
+_has_dispatch_mode = _private("_C._len_torch_dispatch_stack")
+_has_saved_tensor_hooks = _private("_C._autograd._top_saved_tensors_default_hooks")
+
+
+def is_compiling_or_tracing() -> bool:
+    return torch.compiler.is_compiling() or is_jit_tracing()
+
+
+def is_exporting_or_tracing() -> bool:
+    return torch.compiler.is_exporting() or is_jit_tracing()
 
 
 def is_eager(tensors: tuple[Tensor | None, ...]) -> bool:
     """False while something traces or transforms operations on these: it cannot see into NumPy."""
     if (
-        torch.compiler.is_compiling()
-        or torch.jit.is_tracing()
+        is_compiling_or_tracing()
         or _is_transforming()
         or _has_dispatch_mode()
         or (has_torch_function(tensors) and _is_tracing_above_dispatch())

@@ -11,7 +11,7 @@ import fusedloss as fl
 from fusedloss._arrays import as_array, as_numbers
 from fusedloss.integrations.torch._autograd import run
 from fusedloss.integrations.torch._modes import is_eager
-from fusedloss.integrations.torch._operator import AnyLoss, describe, job_for, run_operator
+from fusedloss.integrations.torch._operator import AnyLoss, job_for, register, run_operator
 from fusedloss.losses.base import Reduction
 from fusedloss.losses.checks import check_loss, check_reduction
 
@@ -27,11 +27,11 @@ class _Criterion(nn.Module):
     def __setattr__(self, name: str, value: Any) -> None:
         super().__setattr__(name, value)
         if name == "loss":  # described now, as the compiler could not follow it later
-            self._description = describe(value)
+            self._description = register(value)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
-        self._description = describe(self.loss)  # the stored one may be another process's
+        self._description = register(self.loss)  # the stored one may be another process's
 
     def extra_repr(self) -> str:
         return f"{self.loss!r}, reduction={self.reduction!r}"

@@ -13,6 +13,7 @@ from torch import Tensor
 
 import fusedloss as fl
 from fusedloss.integrations.torch._jobs import WORKING_TYPE, Job, LinearJob, Tensors
+from fusedloss.integrations.torch._modes import is_exporting_or_tracing
 
 AnyLoss = fl.Loss | fl.LinearCrossEntropy
 Outputs = tuple[Tensor, Tensor, Tensor, Tensor]
@@ -20,8 +21,9 @@ Outputs = tuple[Tensor, Tensor, Tensor, Tensor]
 _OF_THIS_PROCESS: WeakValueDictionary[str, AnyLoss] = WeakValueDictionary()
 
 
-def describe(loss: AnyLoss) -> str:
-    """The loss as text, which a graph can hold: its class and options, or else a unique id."""
+def register(loss: AnyLoss) -> str:
+    """Readies a loss for graphs, as text: its class and options, or else a unique id."""
+    torch.compiler.allow_in_graph(_call)  # not at import, as it takes a second to load the compiler
     kind = type(loss).__name__
     if getattr(fl, kind, None) is type(loss):
         options = {field.name: getattr(loss, field.name) for field in fields(loss) if field.init}
@@ -59,16 +61,15 @@ def run_operator(description: str, reduction: str, *tensors: Any) -> Tensor:
     prediction, *layer, target, sample_weight = tensors
     inputs = prediction, *(layer or (None, None))
     # A graph that is kept may be run with gradients or without, so it leaves them for later.
-    is_kept = torch.jit.is_tracing() or torch.compiler.is_exporting()
+    is_kept = is_exporting_or_tracing()
     early = torch.is_grad_enabled() and not is_kept and not (layer and reduction == "none")
     wanted = [int(early and tensor is not None and tensor.requires_grad) for tensor in inputs]
     return _call(*inputs, target, sample_weight, None, description, reduction, wanted)[0]
 
 
 def _call(*arguments: Any) -> Outputs:
-    if torch.compiler.is_compiling() or torch.jit.is_tracing():
-        return _operator(*arguments)
-    return _Transformable.apply(*arguments)
+    # A kept graph must name the operator to be saved; a Python function could not be.
+    return _operator(*arguments) if is_exporting_or_tracing() else _Transformable.apply(*arguments)
 
 
 @torch.library.custom_op("fusedloss::value_and_grads", mutates_args=(), device_types="cpu")
