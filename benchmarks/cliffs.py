@@ -89,6 +89,8 @@ def cliffs(baseline: ModuleType | None, with_peers: bool) -> Iterator[Cliff]:
     logits = Case(CROSS_ENTROPY, (1024, 32_000))
     yield Cliff("linear", logits, 1.1, _linear, "the bare product", "Linear cross-entropy, value")
     if with_peers:
+        named = Case("log_loss", (100_000, 10), "float64")
+        yield Cliff("a table and text labels", named, 0.5, _text_labels, "scikit-learn")
         replaced = "what they replace", "PyTorch and XGBoost adapters, tiny input"
         for function in (CROSS_ENTROPY, "logistic", "mse"):
             for gradient in (False, True):
@@ -176,6 +178,18 @@ def _linear(case: Case, width: int = 512) -> Calls:
     return partial(
         fusedloss.LinearCrossEntropy(), hidden, weight, labels
     ), lambda: hidden @ weight.T
+
+
+def _text_labels(case: Case) -> Calls:
+    import pandas as pd
+    from sklearn.metrics import log_loss
+
+    probabilities, positions, _ = case.inputs()
+    names = np.array([f"class {k}" for k in range(case.classes)])
+    table, labels = pd.DataFrame(probabilities, columns=names), pd.Series(names[positions])
+    return _agreeing(
+        case, partial(fusedloss.log_loss, table, labels), partial(log_loss, labels, table)
+    )
 
 
 def _drop_in(case: Case) -> Calls:

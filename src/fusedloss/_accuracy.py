@@ -3,6 +3,7 @@
 import math
 from functools import lru_cache
 
+from numpy import ndarray
 from numpy.typing import ArrayLike
 
 from ._arrays import as_cells
@@ -64,10 +65,11 @@ def accuracy(
     """
     axis = integer("axis", axis)
     if threshold is None:
-        prediction, target, sample_weight = match_names(prediction, target, sample_weight, axis)
-        prediction, target = as_cells(prediction, "prediction"), as_cells(target, "target")
-        is_column = prediction.shape[1:] == (1,) and axis in (1, -1)
-        if is_column or (prediction.ndim == 1 and target.ndim):
+        if type(prediction) is not ndarray:
+            prediction, target, sample_weight = match_names(prediction, target, sample_weight, axis)
+            prediction = as_cells(prediction, "prediction")
+        is_column = prediction.ndim == 2 and prediction.shape[1] == 1 and axis in (1, -1)
+        if is_column or (prediction.ndim == 1 and as_cells(target, "target").ndim):
             raise ValueError(
                 f"prediction has shape {prediction.shape}, which is not a row of scores for each"
                 f" sample; {_FOR_PREDICTED_LABELS}; {_FOR_ONE_SCORE}"

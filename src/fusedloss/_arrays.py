@@ -55,6 +55,8 @@ def as_array(values: Any, name: str) -> NDArray[Any]:
 
 def as_cells(values: Any, name: str) -> NDArray[Any]:
     """The container's contents, whatever their type."""
+    if type(values) in (np.ndarray, float, int):
+        return np.asarray(values)
     if is_tensor(values):
         return _from_tensor(values, name)
     if isinstance(values, np.ndarray):
