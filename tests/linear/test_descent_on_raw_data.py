@@ -94,14 +94,29 @@ def test_offset_constant_and_nearly_equal_columns(samples, hold):
     assert result.x[5:7].tolist() == [0, 0]
 
 
-def test_many_float32_rows():
+@pytest.mark.parametrize("unit", [1, 1e-25, 1e25])
+def test_many_float32_rows(unit):
     rng = np.random.default_rng(0)
     X = (rng.normal(size=(30_000, 20)) * np.geomspace(0.01, 100, 20) + 50).astype("f4")
     wide = X.astype("f8")
-    y = scale(wide).sum(axis=1) + rng.normal(size=len(X))
+    y = np.float32(unit * (scale(wide).sum(axis=1) + rng.normal(size=len(X))))
     result = fl.gradient_descent(fl.LinearRisk(X, y, fl.MSE()))
     assert result.success
-    np.testing.assert_allclose(result.x, least_squares(wide, y), rtol=1e-4)
+    np.testing.assert_allclose(result.x, least_squares(wide, y.astype("f8")), rtol=1e-4)
+
+
+def test_a_fixed_step_outlasts_float32s_rounding():
+    X, noise = np.split(np.random.default_rng(0).normal(size=(500, 4)), [3], axis=1)
+    risk = fl.LinearRisk(np.float32(X), 1000 + X[:, 0] + noise[:, 0], fl.MSE())
+    assert fl.gradient_descent(risk, step=0.3, max_iter=100).success
+
+
+@pytest.mark.parametrize("loss", [fl.SigmoidMSE(), fl.Hinge(), fl.Logistic()], ids=repr)
+def test_a_hopeless_start_reaches_the_same_minimum(loss):
+    risk = fl.LinearRisk(IRIS[0], IRIS[1] == 1, loss)
+    result = fl.gradient_descent(risk, np.full(risk.size, 100.0))
+    assert result.success
+    assert result.fun == pytest.approx(fl.gradient_descent(risk).fun, rel=1e-4)
 
 
 @HOLDERS

@@ -75,9 +75,10 @@ def newton_cost(objective: Objective, point: Point) -> float:
     return float(objective.design.samples * per_row + entries**3)
 
 
-def newton_direction(objective: Objective, point: Point) -> Direction:
+def newton_direction(objective: Objective, point: Point, stride: int = 1) -> Direction:
+    """Newton's step, by the Hessian of one block of rows in every `stride`."""
     free = _newton_entries(objective, point)
-    hessian, gram, curvature = objective.hessian(point, free)
+    hessian, gram, curvature = objective.hessian(point, free, stride)
     curvature = np.maximum(curvature, abs(point.slope).max() / objective.samples.unit)
     ridge = np.broadcast_to(objective.ridge, free.shape)[free]
     hessian += np.diag(ridge + _LEAST_DAMPING * curvature)

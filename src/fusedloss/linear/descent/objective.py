@@ -2,7 +2,7 @@
 
 import math
 from copy import copy
-from itertools import pairwise
+from itertools import islice, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -51,6 +51,9 @@ class Objective:
         self.lasso = np.append(self.penalty.l1 / self._spread, 0)
         self.ridge = np.append(self.penalty.l2 / self._spread / self._spread, 0)
         self.typical_slope = self.samples.total_slope / self._denominator
+        scales = np.append(self._spread, [self.samples.unit, self.typical_slope])
+        if not 1e-12 < scales.min() <= scales.max() < 1e12:  # their products would not fit float32
+            self.design = self.design.widened()
         self._ignores_shifts = self.samples.ignores_shifts()
 
     def refined(self, width: float) -> "Objective":
@@ -134,8 +137,10 @@ class Objective:
             float(np.finfo(self.design.dtype).eps) * size + blur * (math.sqrt(size) + blur)
         )
 
-    def hessian(self, point: Point, free: NDArray[np.bool_]) -> tuple[Vector, Vector, Vector]:
-        """The mean loss's Hessian in the free entries of x.
+    def hessian(
+        self, point: Point, free: NDArray[np.bool_], stride: int
+    ) -> tuple[Vector, Vector, Vector]:
+        """The mean loss's Hessian in the free entries of x, from every `stride`th block of rows.
 
         With it come the Hessian that a curvature of 1 would give, and each entry's mean curvature.
         """
@@ -146,17 +151,18 @@ class Objective:
         hessian, gram = np.zeros((len(outputs),) * 2), np.zeros((len(used),) * 2)
         mean_curvature = np.zeros(len(free))
 
-        for rows, block in self.design.widened().blocks(len(outputs) + len(free) ** 2):
+        blocks = self.design.widened().blocks(len(outputs) + len(free) ** 2)
+        for rows, block in islice(blocks, 0, None, stride):
             scores = block_scores(block, point.params[:, :-1], point.params[:, -1])
             curvature = (
                 Smoothed(self.samples, self.width, scores, rows).curvature()
                 if self.width
                 else self.samples.curvature(scores, rows)
-            ) / self._denominator
+            ) * (stride / self._denominator)
             Z = np.ones((len(scores), len(used)))
             centred = self.design.columns(block, features) - self._mean[features]
             Z[:, : len(features)] = centred / self._spread[features]
-            gram += Z.T @ (Z * self._shares[rows, None])
+            gram += Z.T @ (Z * (stride * self._shares[rows, None]))
             for k, (start, stop) in enumerate(pairwise(starts)):
                 mean_curvature[k] += abs(curvature[:, k, k]).sum()
                 bent = np.flatnonzero(curvature[:, k].any(axis=1))

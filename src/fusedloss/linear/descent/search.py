@@ -15,6 +15,7 @@ _GAP = 100  # times `tol`: the share of the risk that smoothing may cost
 _NARROWING = 5  # from one smoothing's width to the next
 _FEW_STEPS = 4
 _PATIENCE = 10  # steps without progress
+_CONFIRMING_ROWS = 30_000  # a valley of all the rows is one of any part of them too
 _STEP_OVERHEAD = 3e6  # the operations that would fit in the time of a step's Python
 
 
@@ -24,14 +25,20 @@ class Search:
     def __init__(self, objective: Objective, start: Point, tol: float) -> None:
         self._objective, self._point, self._tol = objective, start, tol
         self._steps = 0
-        # A Hessian makes no use of sparsity, so there it has to earn its place from the start.
-        self._budget = 0 if objective.design.is_sparse else 30 * _STEP_OVERHEAD
+        # A small Hessian is worth its cost at once, unless X is sparse, of which it makes no use.
+        self._budget = (-30 if objective.design.is_sparse else 30) * _STEP_OVERHEAD
         # Where there is no minimum, as between separable classes, the risk just fades away.
         self._faded = tol**4 * objective.typical_slope * objective.samples.unit
 
     def path(self) -> Path:
         """What L-BFGS in float32 cannot finish passes to float64, and then to smoothing."""
         objective = self._objective
+        if self._point.params.any():
+            # A start that is worse than none may be on a plateau, or among endless kinks.
+            origin = objective.at(np.zeros_like(self._point.params))
+            if origin.value < self._point.value:
+                self._point = origin
+                yield origin
         if not objective.samples.has_kinks():
             if (yield from self._minimise()):
                 return True
@@ -43,14 +50,15 @@ class Search:
 
     def fixed_path(self, step: float) -> Path:
         """θ ← θ − step·∇J, and then the L1 term's proximal map."""
-        objective, memory = self._objective, LimitedMemoryBFGS(self._objective)
-        reach = step * objective.penalty.l1
+        memory, reach = LimitedMemoryBFGS(self._objective), step * self._objective.penalty.l1
         while not self._has_arrived(memory.direction(self._point), by_newton=False):
             params = self._point.params - step * self._point.params_grad
             params[:, :-1] -= params[:, :-1].clip(-reach, reach)
-            start, self._point = self._point, objective.at(params)
+            start, self._point = self._point, self._objective.at(params)
             memory.record(start, self._point)
             yield self._point
+            if self._point.value >= start.value and self._objective.design.dtype != np.float64:
+                self._refine(width=0)
         return True
 
     def _minimise_smoothings(self) -> Path:
@@ -119,7 +127,8 @@ class Search:
         cost = newton_cost(objective, point)
         if cost < math.inf and not (objective.design.is_sparse and objective.penalty.l1):
             self._budget = max(self._budget, cost)
-            return newton_direction(objective, point).decrement <= 100 * negligible
+            stride = 1 + objective.design.samples // _CONFIRMING_ROWS
+            return newton_direction(objective, point, stride).decrement <= 100 * negligible
         allowed = max(abs(point.gap), self._tol * _GAP * abs(point.risk)) + rounding
         return not objective.width or self._most_to_gain() <= allowed
 
