@@ -1,6 +1,6 @@
 """Default threads against one: on free cores, beside BLAS, beside a busy core, and with PyTorch.
 
-    python -m benchmarks.threads [SETTING ...]
+    python -m benchmarks threads [SETTING ...]
 
 Each figure is a mean time over that on one thread. A median would hide the rare calls that wait a
 whole time slice. "pool" insists on the plain threads of a build without OpenMP.
@@ -20,7 +20,7 @@ from fusedloss._kernels import threads
 Call = Callable[[], object]
 
 ROUNDS = 3
-TURN = 0.08  # seconds
+TURN = 0.04  # seconds spent in the calls
 
 
 def calls() -> dict[str, Call]:
@@ -94,21 +94,22 @@ def mean_seconds(call: Call, before: Call) -> dict[str, float]:
         for name, (count, kind) in CONTENDERS.items():
             fl.set_num_threads(count)
             threads.insist_on(kind)
-            end = perf_counter() + TURN
-            while perf_counter() < end:
+            spent = 0.0
+            while spent < TURN:
                 before()
                 start = perf_counter()
                 call()
                 times[name].append(perf_counter() - start)
+                spent += times[name][-1]
     fl.set_num_threads(None)
     threads.insist_on(None)
     return {name: float(np.mean(seconds)) for name, seconds in times.items()}
 
 
-def main(settings: list[str] | None = None) -> None:
+def main() -> None:
     cases = calls()
     print("| Setting | Call | One thread, ms | Default | Pool |\n|---|---|--:|--:|--:|")
-    for setting in settings or SETTINGS:
+    for setting in sys.argv[1:] or SETTINGS:
         with SETTINGS[setting]() as before:
             for name, call in cases.items():
                 one, default, pool = mean_seconds(call, before).values()
@@ -117,4 +118,4 @@ def main(settings: list[str] | None = None) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    main()
