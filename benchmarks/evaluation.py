@@ -1,4 +1,4 @@
-"""Race whole-set evaluation against what a user would write: `python -m benchmarks.evaluation`."""
+"""Race whole-set evaluation against what a user would write."""
 
 import argparse
 import json
@@ -6,24 +6,19 @@ import math
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import dask.array as da
 import numpy as np
-from numpy.typing import NDArray
 
 import fusedloss as fl
+from benchmarks import evaluation_tools as tools
+from benchmarks.evaluation_tools import CE, Array, Cases, Contenders, classified
 from benchmarks.peers.on_torch import torch
 from benchmarks.timing import race
 
-Array = NDArray[Any]
-Contenders = Mapping[str, Callable[[], tuple[float, ...]]]
-Cases = Iterator[tuple[str, Contenders]]
-
-CE = fl.SoftmaxCrossEntropy()
 NUMPY_SCRIPT = """
 import json, sys, numpy as np
 logits, labels = (np.load(path, mmap_mode="r") for path in sys.argv[1:])
@@ -47,25 +42,16 @@ print(json.dumps({"mean": total / len(run["labels"]), "accuracy": hits / len(run
 """
 
 
-def classified(rows: int, classes: int) -> tuple[Array, Array]:
-    """Return logits and labels, about half of which the logits get right."""
-    rng = np.random.default_rng(0)
-    logits = rng.standard_normal((rows, classes), np.float32)
-    guesses = rng.integers(classes, size=rows)
-    return logits, np.where(rng.random(rows) < 0.5, logits.argmax(1), guesses)
-
-
 def scores(result: fl.Result) -> tuple[float, ...]:
-    assert result.accuracy is not None
-    return result.mean, result.accuracy
+    return result.mean, result.accuracy or 0.0
 
 
 def evaluated(loss: fl.Loss, prediction: Any, target: Any) -> tuple[float, ...]:
     return scores(fl.evaluate(loss, prediction, target))
 
 
-def accuracy_cases() -> Cases:
-    """`evaluate`, which also finds the accuracy, beside the loss alone."""
+def evaluate_cases() -> Cases:
+    """`evaluate`, which also finds the accuracy and the standard error, beside the loss alone."""
 
     def pair(loss: fl.Loss, prediction: Array, target: Array) -> Contenders:
         return {
@@ -73,15 +59,28 @@ def accuracy_cases() -> Cases:
             "the loss alone": lambda: (loss(prediction, target),),
         }
 
-    for rows, classes in [(64, 10), (10**6, 2), (10**6, 10), (16384, 1000), (1024, 50257)]:
+    for rows, classes in [
+        (64, 10),
+        (10**6, 2),
+        (10**6, 10),
+        (10**5, 100),
+        (16384, 1000),
+        (1024, 50257),
+    ]:
         yield f"cross-entropy, {rows} × {classes}", pair(CE, *classified(rows, classes))
     logits, labels = classified(16384, 1000)
     yield "soft targets, 16384 × 1000", pair(CE, logits, fl.softmax(logits[::-1]))
     yield "Fortran order, 16384 × 1000", pair(CE, np.asfortranarray(logits), labels)
     yield "multiclass hinge, 16384 × 1000", pair(fl.MulticlassHinge(), logits, labels)
     yield "Brier, 16384 × 1000", pair(fl.Brier(), fl.softmax(logits), labels)
-    for loss in (fl.Logistic(), fl.Hinge()):
-        yield f"{loss.name}, 16384000", pair(loss, logits.ravel(), logits[::-1].ravel() > 0)
+    yield (
+        "sequences, 16 × 1024 × 1000",
+        pair(CE, logits.reshape(16, 1024, -1), labels.reshape(16, -1)),
+    )
+    for loss, target in ((fl.Logistic(), logits[::-1] > 0), (fl.MSE(), logits[::-1].copy())):
+        for shape in ((16384000,), (16384, 1000), (4096000, 4)):
+            case = f"{loss.name}, {' × '.join(map(str, shape))}"
+            yield case, pair(loss, logits.reshape(shape), target.reshape(shape))
 
 
 def accumulated(batches: list[tuple[Array, Array]]) -> tuple[float, ...]:
@@ -177,7 +176,12 @@ def command_cases() -> Cases:
 
 
 GROUPS = {
-    "accuracy": accuracy_cases,
+    "evaluate": evaluate_cases,
+    "stats": tools.stats_cases,
+    "groups": tools.group_cases,
+    "compare": tools.comparison_cases,
+    "calibration": tools.calibration_cases,
+    "temperature": tools.temperature_cases,
     "batches": batch_cases,
     "dask": dask_cases,
     "command": command_cases,
@@ -189,7 +193,7 @@ def row(case: str, contenders: Contenders) -> str:
     for got, expected in zip(ours(), other(), strict=False):
         if not math.isclose(got, expected, rel_tol=1e-4):
             raise SystemExit(f"{case}: {name} gives {got}, but {other_name} gives {expected}")
-    mine, theirs = race(contenders, seconds=0.6).values()
+    mine, theirs = race(contenders, seconds=0.3).values()
     cells = (
         case,
         name,
@@ -208,7 +212,3 @@ def main() -> None:
     for group in parser.parse_args().only:
         for case, contenders in GROUPS[group]():
             print(row(case, contenders), flush=True)
-
-
-if __name__ == "__main__":
-    main()
