@@ -11,17 +11,36 @@ from cython cimport floating
 from libc.math cimport NAN, exp, isfinite, sqrt
 from libcpp.vector cimport vector
 
-from .threads cimport run_tasks, thread_limit
+from .threads cimport Task, run_tasks, thread_limit
 
 import numpy as np
+
+cdef extern from * nogil:
+    """
+    // The order of every sum is fixed by the source, so each clone gives the same bits.
+    #if defined(__x86_64__) && defined(__GLIBC__) && !defined(__clang__)
+    #define CLONES __attribute__((flatten, target_clones("avx512f", "avx2", "default")))
+    #else
+    #define CLONES
+    #endif
+    template <void (*run)(void*, Py_ssize_t, int)>
+    CLONES static void cloned(void* context, Py_ssize_t task, int thread) {
+        run(context, task, thread);
+    }
+    #define widest(run) cloned<run>
+    """
+    Task widest(Task run)
+    void prefetch "__builtin_prefetch"(const void* address)
 
 cdef enum:
     LOSS, DENOMINATOR, HITS, WEIGHT, COUNT, COLUMNS
 
 cdef enum:
-    LANES = 8  # partial sums in flight
-    TILE = 512  # entries summed at a time
+    LANES = 16  # partial sums in flight
+    TILE = 1024  # entries summed at a time
     TASK_SAMPLES = 16384
+    FEW_GROUPS = 1024  # of which each task can have a copy
+    AHEAD = 16  # entries whose groups are being fetched
     FOLD_EVERY = 256  # samples, which bounds the rounding error of adding them one by one
 
 
@@ -70,7 +89,8 @@ cdef inline void add_terms(Sums* s, const double* terms, Py_ssize_t stride) noex
     cdef int column
     for column in range(COLUMNS):
         s.recent[column] += terms[column * stride]
-    if s.recent[DENOMINATOR] > s.total[DENOMINATOR] or s.recent[COUNT] >= FOLD_EVERY:
+    # The mean of a 17th of the weight is near enough to that of the whole to cost only 4 bits.
+    if s.recent[DENOMINATOR] > 16 * s.total[DENOMINATOR] or s.recent[COUNT] >= FOLD_EVERY:
         fold(s)
 
 
@@ -106,35 +126,57 @@ cdef struct Block:
 
 
 cdef double sum_of(const floating* x, Py_ssize_t n) noexcept nogil:
-    if n > 2 * TILE:
-        return sum_of(x, n // 2) + sum_of(x + n // 2, n - n // 2)
-    cdef double[LANES] lanes = [0, 0, 0, 0, 0, 0, 0, 0]
+    cdef double[LANES] lanes
     cdef Py_ssize_t i, lane
+    for lane in range(LANES):
+        lanes[lane] = 0
     for i in range(n // LANES):
         for lane in range(LANES):
             lanes[lane] += x[i * LANES + lane]
-    cdef double total = across(lanes)
+    cdef double total = sum_of_lanes(lanes)
     for i in range(n - n % LANES, n):
         total += x[i]
     return total
 
 
-cdef inline double across(const double* x) noexcept nogil:
-    return ((x[0] + x[4]) + (x[2] + x[6])) + ((x[1] + x[5]) + (x[3] + x[7]))
+cdef inline double sum_of_lanes(const double* x) noexcept nogil:
+    cdef double[4] y
+    cdef int i
+    for i in range(4):
+        y[i] = (x[i] + x[i + 8]) + (x[i + 4] + x[i + 12])
+    return (y[0] + y[2]) + (y[1] + y[3])
+
+
+cdef inline void sum_short_rows(const floating* x, Py_ssize_t rows, Py_ssize_t width,
+                                double* sums) noexcept nogil:
+    cdef Py_ssize_t i, j
+    cdef double total
+    for i in range(rows):
+        total = x[i * width]
+        for j in range(1, width):
+            total += x[i * width + j]
+        sums[i] = total
 
 
 cdef void sum_rows(const floating* x, Py_ssize_t rows, Py_ssize_t width,
                    double* sums) noexcept nogil:
     cdef Py_ssize_t i, j
-    if width >= 2 * LANES:
+    # With a constant width, the compiler takes several rows at once.
+    if width == 1:
+        sum_short_rows(x, rows, 1, sums)
+    elif width == 2:
+        sum_short_rows(x, rows, 2, sums)
+    elif width == 3:
+        sum_short_rows(x, rows, 3, sums)
+    elif width == 4:
+        sum_short_rows(x, rows, 4, sums)
+    elif width < LANES:
+        sum_short_rows(x, rows, width, sums)
+    else:
         for i in range(rows):
-            sums[i] = sum_of(x + i * width, width)
-        return
-    for i in range(rows):
-        sums[i] = x[i * width]
-    for j in range(1, width):
-        for i in range(rows):
-            sums[i] += x[i * width + j]
+            sums[i] = 0
+            for j from 0 <= j < width by TILE:  # in two levels, for a small rounding error
+                sums[i] += sum_of(x + i * width + j, min(width - j, <Py_ssize_t>TILE))
 
 
 cdef struct Tile:
@@ -173,44 +215,69 @@ cdef Sums sums_of_tile(Tile* tile, const Block* block) noexcept nogil:
     if block.columns[COUNT]:
         for i in range(n):
             s.units -= tile.sums[COUNT][i] == 0
-    cdef double[TILE] r, b
-    for i in range(n):
-        r[i] = (tile.sums[LOSS][i] - s.centre * tile.sums[DENOMINATOR][i]) * s.scale
-    s.rr, s.bb = dot(r, r, n), 1.0 / n
+    cdef double* r = tile.sums[LOSS]
+    cdef double* b = tile.sums[DENOMINATOR]
     if block.columns[DENOMINATOR]:
         for i in range(n):
-            b[i] = tile.sums[DENOMINATOR][i] * s.scale
+            r[i] = (r[i] - s.centre * b[i]) * s.scale
+            b[i] *= s.scale
         s.rb, s.bb = dot(r, b, n), dot(b, b, n)
+    else:
+        for i in range(n):
+            r[i] = (r[i] - s.centre * block.width) * s.scale
+        s.bb = 1.0 / n
+    s.rr = dot(r, r, n)
     return s
 
 
 cdef inline double dot(const double* x, const double* y, Py_ssize_t n) noexcept nogil:
-    cdef double[LANES] lanes = [0, 0, 0, 0, 0, 0, 0, 0]
+    cdef double[LANES] lanes
     cdef Py_ssize_t i, lane
+    for lane in range(LANES):
+        lanes[lane] = 0
     for i in range(n // LANES):
         for lane in range(LANES):
             lanes[lane] += x[i * LANES + lane] * y[i * LANES + lane]
+    cdef double total = sum_of_lanes(lanes)
     for i in range(n - n % LANES, n):
-        lanes[0] += x[i] * y[i]
-    return across(lanes)
+        total += x[i] * y[i]
+    return total
+
+
+cdef void scatter(const Tile* tile, const Py_ssize_t* groups, Sums* table) noexcept nogil:
+    """Adds each entry to its group as a unit."""
+    cdef Py_ssize_t i
+    cdef Sums* s
+    for i in range(tile.entries):
+        s = table + groups[min(i + AHEAD, tile.entries - 1)]
+        prefetch(&s.total)
+        prefetch(&s.recent[COUNT])
+        prefetch(&s.bb)
+        if groups[i] >= 0 and tile.sums[COUNT][i] > 0:
+            s = table + groups[i]
+            add_terms(s, &tile.sums[0][i], TILE)
+            add_unit(s, tile.sums[LOSS][i], tile.sums[DENOMINATOR][i])
 
 
 cdef struct Tasks:
     Block block
-    Py_ssize_t entries_each
-    Sums* sums
+    const Py_ssize_t* groups  # of each entry; NULL if there is only one
+    Py_ssize_t entries_each, table_size
+    Sums* tables  # one for each task
 
 
 cdef void sum_task(void* context, Py_ssize_t task, int thread) noexcept nogil:
     cdef const Tasks* tasks = <Tasks*>context
     cdef Py_ssize_t start = task * tasks.entries_each, first
     cdef Py_ssize_t stop = min(start + tasks.entries_each, tasks.block.entries)
-    cdef Sums s = EMPTY
+    cdef Sums* table = tasks.tables + task * tasks.table_size
     cdef Tile tile
     for first from start <= first < stop by TILE:
         load(&tile, &tasks.block, first, stop, first == start)
-        merge(&s, sums_of_tile(&tile, &tasks.block))
-    tasks.sums[task] = s
+        if tasks.groups:
+            scatter(&tile, tasks.groups + first, table)
+        else:
+            merge(table, sums_of_tile(&tile, &tasks.block))
 
 
 cdef Block block_of(columns) except *:
@@ -278,35 +345,29 @@ cdef class Table:
             s.rr, s.rb, s.bb = moments
         merge(&self.groups[0], s)
 
-    def add_entries(self, columns, int threads):
-        """Adds each entry to group 0 as a unit. The bits are the same on any number of threads."""
-        cdef Tasks tasks
-        tasks.block = block_of(columns)
-        tasks.entries_each = max(TASK_SAMPLES // tasks.block.width, 1)
-        cdef Py_ssize_t count = (tasks.block.entries - 1) // tasks.entries_each + 1
-        cdef vector[Sums] sums = vector[Sums](count)
-        tasks.sums = sums.data()
-        threads = max(min(threads or thread_limit(), count // 2), 1)
-        run_tasks(sum_task, &tasks, count, threads, (count - 1) // threads + 1,
-                  columns[LOSS].nbytes)
-        for s in sums:
-            merge(&self.groups[0], s)
+    def add_entries(self, const Py_ssize_t[::1] groups, columns, int threads):
+        """Adds each entry as a unit to its group, or if `groups` is None to group 0.
 
-    def add_entries_to(self, const Py_ssize_t[::1] groups, columns):
-        """Adds each entry to its group as a unit."""
-        cdef Block block = block_of(columns)
-        cdef Sums* table = self.groups.data()
-        cdef Tile tile
-        cdef Py_ssize_t first, i
-        cdef Sums* s
-        with nogil:
-            for first from 0 <= first < block.entries by TILE:
-                load(&tile, &block, first, block.entries, first == 0)
-                for i in range(tile.entries):
-                    if groups[first + i] >= 0 and tile.sums[COUNT][i]:
-                        s = table + groups[first + i]
-                        add_terms(s, &tile.sums[0][i], TILE)
-                        add_unit(s, tile.sums[LOSS][i], tile.sums[DENOMINATOR][i])
+        Tasks are cut by shape and merged in order, so the bits are the same on any threads.
+        """
+        cdef Tasks tasks
+        cdef Py_ssize_t size = self.groups.size(), count = 1, i
+        cdef vector[Sums] copies
+        tasks.block = block_of(columns)
+        tasks.groups = NULL
+        if groups is not None:
+            tasks.groups = &groups[0]
+        tasks.entries_each, tasks.table_size = tasks.block.entries, size
+        tasks.tables = self.groups.data()
+        if size <= FEW_GROUPS and columns[LOSS].size > TASK_SAMPLES:
+            tasks.entries_each = max(TASK_SAMPLES // tasks.block.width, 64 * size - 63)
+            count = (tasks.block.entries - 1) // tasks.entries_each + 1
+            copies.resize(count * size, EMPTY)
+            tasks.tables = copies.data()
+        threads = min(threads or thread_limit(), (count + 1) // 2)
+        run_tasks(widest(sum_task), &tasks, count, threads, 1, columns[LOSS].nbytes)
+        for i in range(<Py_ssize_t>copies.size()):
+            merge(&self.groups[i % size], copies[i])
 
     def add_samples_to(self, const Py_ssize_t[::1] groups, columns):
         """Adds each sample to its group. An entry's samples in one group make a unit."""
@@ -385,24 +446,33 @@ def sum_by_bin(const double[::1] edges, const floating[::1] predicted,
                const floating[::1] observed, const floating[::1] weight):
     """Each bin's Σ weight·predicted, Σ weight·observed and Σ weight, with one more row for NaN.
 
-    The bins lie between `edges`, which are even from 0 to 1 but for rounding, and are closed on
-    the right. A `weight` of None stands for ones.
+    Bin k is closed on the right, at `edges[k + 1]`. The edges are even from 0 to 1 but for
+    rounding, and the outer two are infinite. A `weight` of None stands for ones.
     """
-    cdef Py_ssize_t bins = edges.shape[0] - 1, i, k
+    cdef Py_ssize_t size = predicted.shape[0], first, count, i
+    cdef int bins = edges.shape[0] - 1
+    cdef int[TILE] found
     cdef bint is_weighted = weight is not None
-    cdef double p, w
+    cdef double w
+    cdef double* row
     table = np.zeros((bins + 1, 3))
     cdef double[:, ::1] sums = table
     with nogil:
-        for i in range(predicted.shape[0]):
-            p, w = predicted[i], weight[i] if is_weighted else 1
-            if w == 0:
-                continue
-            k = bins
-            if 0 <= p <= 1:
-                k = min(<Py_ssize_t>(p * bins), bins - 1)
-                k += (k < bins - 1 and p > edges[k + 1]) - (k > 0 and p <= edges[k])
-            sums[k, 0] += w * p
-            sums[k, 1] += w * observed[i]
-            sums[k, 2] += w
+        for first from 0 <= first < size by TILE:
+            count = min(size - first, <Py_ssize_t>TILE)
+            for i in range(count):  # apart, or each sum would wait for the last one's address
+                found[i] = bin_of(predicted[first + i], &edges[0], bins)
+            for i in range(count):
+                w, row = weight[first + i] if is_weighted else 1, &sums[found[i], 0]
+                if w > 0:
+                    row[0] += w * predicted[first + i]
+                    row[1] += w * observed[first + i]
+                    row[2] += w
     return table
+
+
+cdef inline int bin_of(double p, const double* edges, int bins) noexcept nogil:
+    if not 0 <= p < 2:
+        return bins
+    cdef int k = min(<int>(p * bins), bins - 1)
+    return k + (p > edges[k + 1]) - (p <= edges[k])

@@ -33,7 +33,7 @@ class Calibration(NamedTuple):
 
 class Bins(Summary):
     def __init__(self, bins: int) -> None:
-        self._edges = np.arange(bins + 1) / bins
+        self._edges = np.array([-np.inf, *np.arange(1, bins) / bins, np.inf])
         self._sums = np.zeros((bins + 1, 3))
 
     def update(self, batch: Batch) -> None:

@@ -120,7 +120,7 @@ class Totals(Summary):
         columns = _columns(samples, shape[0])
         has_whole_units = block.has_whole_entries and not self._is_clustered
         if self._keys is None and has_whole_units:
-            return self._table.add_entries(columns, block.threads)
+            return self._table.add_entries(None, columns, block.threads)
 
         groups = np.zeros((1,) * len(shape), np.intp)
         if self._keys is not None:
@@ -137,7 +137,10 @@ class Totals(Summary):
             else:
                 ids = units.ids.number(block.origin[0] + np.arange(shape[0])).reshape(entries)
             groups, table = units.number(groups, ids), units.table
-        (table.add_entries_to if is_by_entry else table.add_samples_to)(groups.ravel(), columns)
+        if is_by_entry:
+            table.add_entries(groups.ravel(), columns, block.threads)
+        else:
+            table.add_samples_to(groups.ravel(), columns)
 
     def end_entries(self) -> None:
         if self._open and not self._is_clustered:
