@@ -18,7 +18,7 @@ _LEAST_DAMPING = 1e-13  # just above the rounding of a Hessian
 class Direction(NamedTuple):
     step: Vector
     decrement: float  # about how far the value is above its minimum
-    curvature: float  # the mean loss's, in a score
+    curvature: float | Vector  # the mean loss's in a score, or in each output's
 
 
 class LimitedMemoryBFGS:
@@ -79,15 +79,16 @@ def newton_direction(objective: Objective, point: Point, stride: int = 1) -> Dir
     """Newton's step, by the Hessian of one block of rows in every `stride`."""
     free = _newton_entries(objective, point)
     hessian, gram, curvature = objective.hessian(point, free, stride)
-    curvature = np.maximum(curvature, abs(point.slope).max() / objective.samples.unit)
+    curvature = np.maximum(curvature, abs(point.slope).max(axis=1) / objective.samples.unit)
+    scale = np.where(curvature > 0, curvature, curvature.max())[np.nonzero(free)[0]]
     ridge = np.broadcast_to(objective.ridge, free.shape)[free]
-    hessian += np.diag(ridge + _LEAST_DAMPING * curvature)
-    hessian = _positive_definite(hessian, (gram + 1e-6 * np.eye(len(gram))) * curvature)
+    hessian += np.diag(ridge + _LEAST_DAMPING * scale)
+    hessian = _positive_definite(hessian, (gram + 1e-6 * np.eye(len(gram))) * scale)
     step = np.zeros(free.shape)
     step[free] = _minimise_in_orthant(
         hessian, point.slope[free], point.x[free], objective.orthant(point)[free]
     )
-    return Direction(step, -dot(point.slope, step), float(curvature.mean()))
+    return Direction(step, -dot(point.slope, step), curvature)
 
 
 def _newton_entries(objective: Objective, point: Point) -> NDArray[np.bool_]:

@@ -124,25 +124,27 @@ class Objective:
             params[:, :-1] = np.where(x[:, :-1] == 0, 0, params[:, :-1])
         return self.at(params)
 
-    def score_rounding(self, point: Point) -> float:
-        """About how far a score is from its exact value."""
-        sizes = np.append(abs(self._mean) + self._spread, 1)
-        size = np.einsum("kd,d->k", abs(point.params), sizes).max()
-        return float(np.finfo(self.design.dtype).eps * size)
+    def score_rounding(self, point: Point) -> Vector:
+        """About how far each output's scores are from their exact values."""
+        sizes = np.finfo(self.design.dtype).eps * np.append(abs(self._mean) + self._spread, 1)
+        return np.asarray(np.einsum("kd,d->k", abs(point.params), sizes))
 
-    def value_rounding(self, point: Point, curvature: float) -> float:
+    def rounding_cost(self, point: Point, curvature: float | Vector) -> float:
+        """What the rounding of the scores adds to the value at a minimum."""
+        return float((curvature * self.score_rounding(point) ** 2).max())
+
+    def value_rounding(self, point: Point, curvature: float | Vector) -> float:
         """A generous bound on how far the value is from its exact one."""
-        blur, size = self.score_rounding(point) * math.sqrt(curvature), abs(point.value)
-        return 16 * (
-            float(np.finfo(self.design.dtype).eps) * size + blur * (math.sqrt(size) + blur)
-        )
+        cost, size = self.rounding_cost(point, curvature), abs(point.value)
+        own = float(np.finfo(self.design.dtype).eps) * size
+        return 16 * (own + math.sqrt(cost) * math.sqrt(size) + cost)
 
     def hessian(
         self, point: Point, free: NDArray[np.bool_], stride: int
     ) -> tuple[Vector, Vector, Vector]:
         """The mean loss's Hessian in the free entries of x, from every `stride`th block of rows.
 
-        With it come the Hessian that a curvature of 1 would give, and each entry's mean curvature.
+        With it come the Hessian that a curvature of 1 would give, and each output's mean curvature.
         """
         outputs, columns = np.nonzero(free)
         used, position = np.unique(columns, return_inverse=True)
@@ -172,7 +174,7 @@ class Objective:
 
         hessian = np.triu(hessian) + np.triu(hessian, 1).T
         gram = gram[np.ix_(position, position)] * (outputs[:, None] == outputs)
-        return hessian, gram, mean_curvature[outputs]
+        return hessian, gram, mean_curvature
 
 
 def dot(a: Vector, b: Vector) -> float:

@@ -65,13 +65,14 @@ class Search:
         """Minimises ever narrower smoothings of the loss, until they cost next to nothing."""
         self._refine(self._objective.samples.unit)
         before, near = None, False
-        while self._objective.width > self._objective.score_rounding(self._point):
+        while self._objective.width > self._objective.score_rounding(self._point).max():
             first_step = self._steps
             arrived = yield from self._minimise()
             point, objective = self._point, self._objective
-            rounding = 16 * objective.score_rounding(point) * objective.typical_slope
+            rounding = 16 * objective.score_rounding(point).max() * objective.typical_slope
             gap = abs(point.gap) - rounding - self._faded
-            near |= arrived and gap <= self._tol * _GAP * abs(point.risk)
+            if arrived and gap <= self._tol * _GAP * abs(point.risk):
+                near = True
             # Outliers inflate the risk, so go well beyond what is asked while that comes cheap.
             cheap = self._steps - first_step <= _FEW_STEPS and self._affords_newton()
             if near and (not cheap or gap <= self._tol / _GAP * abs(point.risk)):
@@ -118,7 +119,7 @@ class Search:
         objective, point = self._objective, self._point
         if abs(point.risk) < self._faded or not point.slope.any():
             return True
-        rounding = direction.curvature * objective.refined(0).score_rounding(point) ** 2
+        rounding = objective.refined(0).rounding_cost(point, direction.curvature)
         negligible = self._tol**2 * abs(point.value) + 1e-4 * abs(point.gap) + rounding
         if by_newton or not direction.decrement <= negligible:
             return direction.decrement <= negligible
