@@ -1,8 +1,10 @@
-"""Race the booster adapters and the scorer with their peers: `python -m benchmarks.boosters`."""
+"""Race the boosters' estimators and hooks, and the scorer, against their peers."""
 
 import argparse
 from collections.abc import Callable, Iterator
 from functools import partial
+from importlib import import_module
+from time import perf_counter
 from typing import Any
 
 import numpy as np
@@ -53,7 +55,7 @@ def booster_cases(
         z, data = rng.normal(size=rows).astype(dtype), dataset(features, rng.integers(2, size=rows))
         objectives = adapter.objective(focal), numpy_focal
         yield "focal objective", z.shape, [partial(f, z, data) for f in objectives]
-        metrics = adapter.metric(focal), numpy_focal_metric
+        metrics = adapter.metric(focal, raw_score=True), numpy_focal_metric
         yield "focal metric", z.shape, [partial(metric_value, f, z, data) for f in metrics]
         z = rng.normal(size=(rows, 10)).astype(dtype, order=order)
         data = dataset(features, rng.integers(10, size=rows))
@@ -100,20 +102,57 @@ def sklearn_cases() -> Iterator[Case]:
 
 
 def largest(values: Any) -> float:
-    """The largest magnitude in a number, an array or a tensor."""
+    """The largest magnitude in a number or an array."""
     return abs(values) if isinstance(values, float) else float(abs(values).max())
 
 
 def check_agreement(name: str, ours: Any, theirs: Any) -> None:
-    tolerance = 2e-2 if "bfloat16" in name else 1e-4
     pairs = zip(ours, theirs, strict=True) if isinstance(ours, tuple) else [(ours, theirs)]
     for mine, other in pairs:
-        if not largest(mine - other) <= tolerance * largest(other):
+        if not largest(mine - other) <= 1e-4 * largest(other):
             raise SystemExit(f"{name}: the answers differ")
 
 
 def milliseconds(seconds: float) -> str:
     return np.format_float_positional(1e3 * seconds, 3, fractional=False, trim="-")
+
+
+def fit_times(library: str, rounds: int, repeats: int) -> None:
+    """A whole `fit` on a million rows, beside the booster's estimator with its built-in loss."""
+    booster, adapter = import_module(library), import_module(f"fusedloss.integrations.{library}")
+    X = rng.standard_normal((1_100_000, 10), np.float32)
+    signal = X[:, 0] + 0.5 * X[:, 1] * X[:, 2]
+    real = signal + rng.normal(size=len(X))
+    tasks = [
+        (fl.MSE(), real, "regression", "reg:squarederror"),
+        (fl.Huber(delta=0.9), real, "huber", None),
+        (fl.Tweedie(power=1), rng.poisson(np.exp(0.3 * signal)), "poisson", "count:poisson"),
+        (fl.Logistic(), real > 0, "binary", "binary:logistic"),
+        (fl.SoftmaxCrossEntropy(), np.digitize(real, [-1, 1]), "multiclass", "multi:softprob"),
+    ]
+    prefix, raw, settings = {
+        "lightgbm": ("LGBM", "raw_score", {"verbose": -1}),
+        "xgboost": ("XGB", "output_margin", {}),
+    }[library]
+    print(f"\n| {library} | fusedloss, s | Built-in, s | Ratio of times | Of held-out losses |")
+    print("|---|--:|--:|--:|--:|")
+    for loss, y, *built_ins in tasks:
+        if not (built_in := built_ins[library == "xgboost"]):
+            continue
+        kind = "Classifier" if loss.takes == "logits" else "Regressor"
+        models = (
+            getattr(adapter, kind)(loss, n_estimators=rounds, **settings),
+            getattr(booster, prefix + kind)(objective=built_in, n_estimators=rounds, **settings),
+        )
+        times = np.empty((repeats, 2))
+        for repeat, which in np.ndindex(times.shape):
+            start = perf_counter()
+            models[which].fit(X[:1_000_000], y[:1_000_000])
+            times[repeat, which] = perf_counter() - start
+        ours, theirs = np.median(times, axis=0)
+        held_out = [loss(m.predict(X[1_000_000:], **{raw: True}), y[1_000_000:]) for m in models]
+        ratios = f"{ours / theirs:.2f} | {held_out[0] / held_out[1]:.4f}"
+        print(f"| {built_in} | {ours:.2f} | {theirs:.2f} | {ratios} |", flush=True)
 
 
 LIBRARIES = {
@@ -126,7 +165,12 @@ LIBRARIES = {
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=LIBRARIES, default=list(LIBRARIES))
-    for library in parser.parse_args().only:
+    parser.add_argument("--rounds", type=int, default=100, help="in each fit")
+    parser.add_argument("--repeats", type=int, default=3, help="of each fit; 0 times no fits")
+    args = parser.parse_args()
+    for library in args.only:
+        if library != "sklearn" and args.repeats:
+            fit_times(library, args.rounds, args.repeats)
         cases, peer = LIBRARIES[library]
         print(f"\n| {library} | Shape | fusedloss, ms | {peer}, ms | Speed-up |")
         print("|---|---|--:|--:|--:|")
@@ -138,7 +182,3 @@ def main() -> None:
                 f"| {milliseconds(fused)} | {milliseconds(today)} | {today / fused:.1f}× |",
                 flush=True,
             )
-
-
-if __name__ == "__main__":
-    main()

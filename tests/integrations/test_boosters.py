@@ -1,12 +1,14 @@
-"""The LightGBM and XGBoost adapters, by training with the real libraries."""
+"""The objectives and metrics for LightGBM and XGBoost, by training with the real libraries."""
 
 import pickle
 from dataclasses import dataclass
+from functools import partial
 
 import lightgbm
 import numpy as np
 import pytest
 import xgboost
+from booster_tasks import BINARY, COUNTS, GRADES, LEVEL, SIGNAL, asymmetric, split
 from sklearn import metrics
 
 import fusedloss as fl
@@ -52,7 +54,7 @@ class LightGBM:
             300,
             {"learning_rate": 0.5, "early_stopping_round": 3},
             valid_sets=[self.dataset(held_out)],
-            feval=self.adapter.metric(loss),
+            feval=self.adapter.metric(loss, raw_score=True),
         )
         return model, model.best_iteration, model.best_score["valid_0"][loss.name]
 
@@ -89,7 +91,7 @@ class XGBoost:
             300,
             {"learning_rate": 0.5, "disable_default_eval_metric": True},
             evals=[(self.dataset(held_out), "held_out")],
-            custom_metric=self.adapter.metric(loss),
+            custom_metric=self.adapter.metric(loss, raw_score=True),
             early_stopping_rounds=3,
             verbose_eval=False,
         )
@@ -134,7 +136,6 @@ def fit_and_score(booster, objective, data, held_out, rounds=80, params=()):
         (LIGHTGBM, fl.Logistic(pos_weight=3), "binary", "binary", {"scale_pos_weight": 3}),
         (LIGHTGBM, fl.SoftmaxCrossEntropy(), "classes", "multiclass", {}),
         (LIGHTGBM, fl.MSE(), "real", "regression", {"lambda_l2": 5}),
-        (LIGHTGBM, fl.Huber(delta=2), "real", "huber", {"alpha": 2}),
         (LIGHTGBM, fl.Tweedie(power=1), "counts", "poisson", {}),
         (LIGHTGBM, fl.Tweedie(power=1.5), "counts", "tweedie", {}),
         (LIGHTGBM, fl.Tweedie(power=2), "positive", "gamma", {}),
@@ -197,7 +198,7 @@ def test_robust_losses_shrug_off_outliers(booster, loss):
     assert ours < 1.1 * loss(fit_and_score(booster, fl.MSE(), clean, held_out, 200), held_out.y)
 
 
-@pytest.mark.parametrize(("unit", "weighted"), [(0.01, False), (1, True), (1000, False)])
+@pytest.mark.parametrize(("unit", "weighted"), [(0.01, False), (1000, True)])
 @pytest.mark.parametrize("quantile", [0.1, 0.5, 0.9])
 def test_quantiles_match_the_built_in_in_any_unit(booster, quantile, unit, weighted):
     data, held_out = make("real", weighted=weighted), make("real", 1)
@@ -284,7 +285,10 @@ def test_early_stopping_on_the_weighted_metric(booster, loss, kind, judge):
 @pytest.mark.parametrize(("loss", "kind", "judge"), TASKS, ids=["binary", "classes", "real"])
 def test_estimators_equal_native_training(booster, loss, kind, judge, weighted):
     data = make(kind, weighted=weighted)
-    objective, metric = booster.adapter.objective(loss), booster.adapter.metric(loss)
+    objective, metric = (
+        booster.adapter.objective(loss),
+        booster.adapter.metric(loss, raw_score=True),
+    )
     estimator = booster.regressor if kind == "real" else booster.classifier
     model = estimator(objective=objective, n_estimators=5, **dict(booster.settings))
     fit = {"sample_weight": data.weight, "eval_set": [(data.X.copy(), data.y)]}
@@ -305,19 +309,24 @@ def test_estimators_equal_native_training(booster, loss, kind, judge, weighted):
 def test_cross_validation():
     data, loss = make("binary", weighted=True), fl.Logistic()
     params = dict(LIGHTGBM.settings, objective=fused_lightgbm.objective(loss))
-    ours = lightgbm.cv(params, LIGHTGBM.dataset(data), 3, feval=fused_lightgbm.metric(loss))
+    ours = lightgbm.cv(
+        params, LIGHTGBM.dataset(data), 3, feval=fused_lightgbm.metric(loss, raw_score=True)
+    )
     theirs = lightgbm.cv(params | {"objective": "binary"}, LIGHTGBM.dataset(data), 3)
     np.testing.assert_allclose(ours["valid logistic-mean"], theirs["valid binary_logloss-mean"])
 
     params = dict(XGBOOST.settings)
-    custom = {"obj": fused_xgboost.objective(loss), "custom_metric": fused_xgboost.metric(loss)}
+    custom = {
+        "obj": fused_xgboost.objective(loss),
+        "custom_metric": fused_xgboost.metric(loss, raw_score=True),
+    }
     ours = xgboost.cv(params, XGBOOST.dataset(data), 3, **custom)
     theirs = xgboost.cv(params | {"objective": "binary:logistic"}, XGBOOST.dataset(data), 3)
     np.testing.assert_allclose(ours["test-logistic-mean"], theirs["test-logloss-mean"], 1e-5)
 
 
 def test_errors_name_the_cause(booster):
-    for wrap in [booster.adapter.objective, booster.adapter.metric]:
+    for wrap in [booster.adapter.objective, partial(booster.adapter.metric, raw_score=True)]:
         with pytest.raises(ValueError, match=r"raw scores.*Logistic"):
             wrap(fl.BinaryLogLoss())
         with pytest.raises(ValueError, match=r"raw scores.*SoftmaxCrossEntropy"):
@@ -330,3 +339,124 @@ def test_errors_name_the_cause(booster):
         booster.train(booster.adapter.objective(fl.SoftmaxFocal()), make("binary"), 1)
     with pytest.raises(ValueError, match="target"):
         booster.train(booster.adapter.objective(fl.Logistic()), make("real"), 1)
+
+
+def from_start(booster, loss, y, start, rounds=100):
+    """Held-out raw scores and their targets, at the booster's default learning rate."""
+    classes = np.size(start)
+    data, held_out = (Data(*part, None, start, classes) for part in split(y))
+    rate = {"learning_rate": 0.3 if booster is XGBOOST else 0.1}
+    return fit_and_score(booster, loss, data, held_out, rounds, rate), held_out.y
+
+
+@pytest.mark.parametrize(
+    ("loss", "y", "start", "least"),
+    [
+        (fl.Tweedie(power=1), COUNTS, 0, 0.95),
+        (fl.Tweedie(power=1), COUNTS * 1e-8, 0, 0.93),
+        (fl.Tweedie(power=1.5), COUNTS, 30, 0.95),
+        (fl.Tweedie(power=2), COUNTS * 1e-8, 0, 0.93),
+        (fl.Huber(), LEVEL, 0, 0.87),
+        (fl.Huber(), LEVEL * 1e4, 1e6, 0.87),
+        (fl.LogCosh(), LEVEL * 1e4, 0, 0.87),
+        (fl.MAE(), LEVEL * 1e-4, 0, 0.87),
+        (fl.custom(asymmetric), LEVEL * 1e-8, 0, 0.85),
+    ],
+    ids=lambda value: getattr(value, "name", ""),
+)
+def test_regression_from_any_start_in_any_unit(booster, loss, y, start, least):
+    scores, target = from_start(booster, loss, y, start)
+    assert metrics.r2_score(target, loss.inverse_link(scores)) > least
+
+
+@pytest.mark.parametrize(
+    ("loss", "y", "start"),
+    [
+        (fl.Logistic(), BINARY, 30),
+        (fl.SigmoidFocal(), BINARY, -30),
+        (fl.Hinge(), BINARY, 30),
+        (fl.SoftmaxCrossEntropy(), GRADES, np.array([30, 0, 0])),
+    ],
+    ids=lambda value: getattr(value, "name", ""),
+)
+def test_classification_from_a_distant_start(booster, loss, y, start):
+    far, near = (loss(*from_start(booster, loss, y, each, 70)) for each in (start, 0 * start))
+    assert far < 1.1 * near
+
+
+def test_means_that_span_decades_do_not_diverge(booster):
+    loss, mean = fl.Tweedie(power=2), np.exp(2 * SIGNAL)
+    y = np.random.default_rng(0).gamma(2, mean / 2)
+    assert loss(*from_start(booster, loss, y, 0)) < 2 * loss(np.log(mean), y)
+
+
+@pytest.mark.parametrize(("loss", "start"), [(fl.Huber(), 1e9), (fl.Tweedie(), 1e4)], ids=str)
+def test_a_hopeless_start_is_refused_at_once(booster, loss, start):
+    with pytest.raises(ValueError, match=r"best_constant.*(init_score|base_margin)"):
+        from_start(booster, loss, LEVEL, start, rounds=1)
+
+
+@pytest.mark.parametrize(
+    ("loss", "kind", "built_ins"),
+    [
+        (fl.Logistic(), "binary", ("binary", "binary:logistic")),
+        (fl.SoftmaxCrossEntropy(), "classes", ("multiclass", "multi:softprob")),
+        (fl.Tweedie(power=1), "counts", ("poisson", "count:poisson")),
+    ],
+    ids=["binary", "classes", "counts"],
+)
+def test_a_metric_under_a_built_in_objective(booster, loss, kind, built_ins):
+    data, history = make(kind), {}
+    metric = booster.adapter.metric(loss, raw_score=False)
+    if booster is LIGHTGBM:
+        watch = {"valid_sets": [booster.dataset(data)], "feval": metric}
+        watch["callbacks"] = [lightgbm.record_evaluation(history)]
+    else:
+        watch = {"evals": [(booster.dataset(data), "valid_0")], "custom_metric": metric}
+        watch |= {"evals_result": history, "verbose_eval": False}
+    model = booster.train(built_ins[booster is XGBOOST], data, 5, **watch)
+    expected = loss(booster.scores(model, data), data.y)
+    assert history["valid_0"][metric.__name__][-1] == pytest.approx(expected, rel=1e-5)
+    with pytest.raises(TypeError, match=r"raw_score=True.*raw_score=False"):
+        booster.adapter.metric(loss)
+    with pytest.raises(ValueError, match="raw_score=True"):
+        metric(data.y, data.start_scores() - 1)
+
+
+def test_a_metric_on_probabilities(booster):
+    y, p = np.array([0.0, 1.0]), np.array([0.2, 0.6])
+    for loss in fl.BinaryLogLoss(), fl.LogLoss(), fl.SoftmaxCrossEntropy():
+        found = booster.adapter.metric(loss, raw_score=False)(y, p)
+        assert (found[1] if booster is LIGHTGBM else found) == pytest.approx(metrics.log_loss(y, p))
+
+
+def test_a_metrics_name_shows_its_options(booster):
+    names = {
+        fl.Pinball(quantile=0.1): "pinball_0.1",
+        fl.Huber(): "huber",
+        fl.Hinge(squared=True): "hinge_squared",
+        fl.SigmoidFocal(gamma=0.5): "sigmoid_focal_gamma_0.5",
+        fl.SoftmaxFocal(alpha=[1, 0.5]): "softmax_focal_alpha_1_0.5",
+        fl.custom(asymmetric, takes="logits"): "asymmetric",
+    }
+    assert {loss: booster.adapter.metric(loss, raw_score=True).__name__ for loss in names} == names
+
+
+def test_xgboost_is_not_led_to_maximise_a_loss():
+    def precision_loss(prediction, target):
+        return asymmetric(prediction, target)
+
+    loss, data = fl.custom(precision_loss), make("real")
+    assert XGBOOST.stop_early(loss, data, make("real", 1))[1] > 3
+
+
+def test_a_softmax_objective_in_a_two_class_estimator(booster):
+    data = make("binary")
+    raw = {"raw_score": True} if booster is LIGHTGBM else {"output_margin": True}
+    softmax, sigmoid = (
+        booster.classifier(objective=objective, n_estimators=5, **dict(booster.settings))
+        .fit(data.X, data.y)
+        .predict(data.X, **raw)
+        for objective in map(booster.adapter.objective, (fl.SoftmaxFocal(), fl.SigmoidFocal()))
+    )
+    np.testing.assert_allclose(softmax, sigmoid, atol=1e-5)

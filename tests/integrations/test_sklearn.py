@@ -1,27 +1,32 @@
 """`scorer(loss)` against scikit-learn's own scorers."""
 
+import pickle
 import subprocess
 import sys
+from functools import partial
 
 import ml_dtypes
 import numpy as np
 import pandas as pd
 import pytest
 import sklearn
-from lightgbm import LGBMClassifier
+from lightgbm import LGBMClassifier, LGBMRegressor
+from scipy.special import softmax
 from sklearn import metrics
 from sklearn.datasets import load_diabetes, load_iris
-from sklearn.ensemble import AdaBoostClassifier
-from sklearn.linear_model import LogisticRegression, PoissonRegressor, Ridge
+from sklearn.ensemble import AdaBoostClassifier, BaggingClassifier
+from sklearn.linear_model import LogisticRegression, PoissonRegressor, Ridge, RidgeClassifierCV
 from sklearn.model_selection import GridSearchCV, cross_validate
 from sklearn.naive_bayes import GaussianNB
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
-from sklearn.svm import LinearSVC
+from sklearn.preprocessing import FunctionTransformer, StandardScaler
+from sklearn.svm import SVC, LinearSVC
 from sklearn.tree import DecisionTreeClassifier
+from xgboost import XGBClassifier, XGBRegressor
 
 import fusedloss as fl
-from fusedloss.integrations.lightgbm import objective
+from fusedloss.integrations import xgboost as fused_xgboost
+from fusedloss.integrations.lightgbm import Classifier, objective
 from fusedloss.integrations.sklearn import scorer
 
 X, INDEX = load_iris(return_X_y=True)
@@ -141,11 +146,10 @@ def test_ignore_index_names_a_label():
     assert scorer(fl.LogLoss(ignore_index=0))(model, X, labels) == pytest.approx(-expected)
 
 
-def test_parallel_search_with_text_labels_and_weights():
+def test_a_search_with_text_labels_and_weights():
     scoring = {"ours": scorer(fl.SoftmaxCrossEntropy()), "theirs": "neg_log_loss"}
-    search = GridSearchCV(
-        LogisticRegression(), {"C": [0.01, 1]}, scoring=scoring, refit="ours", n_jobs=2
-    )
+    scoring = pickle.loads(pickle.dumps(scoring))  # as a parallel search does
+    search = GridSearchCV(LogisticRegression(), {"C": [0.01, 1]}, scoring=scoring, refit="ours")
     results = search.fit(X, THREE, sample_weight=WEIGHT).cv_results_
     np.testing.assert_allclose(results["mean_test_ours"], results["mean_test_theirs"], rtol=1e-9)
     assert search.best_params_ == {"C": 1}
@@ -216,3 +220,88 @@ def test_weights_in_bfloat16():
     expected = metrics.log_loss(THREE, model.predict_proba(X), sample_weight=weight)
     found = scorer(fl.LogLoss())(model, X, THREE, weight.astype(ml_dtypes.bfloat16))
     assert found == pytest.approx(-expected)
+
+
+def alone(model):
+    return model
+
+
+def in_a_search(model):
+    return GridSearchCV(make_pipeline(FunctionTransformer(np.negative), model), {}, cv=2)
+
+
+every_wrapper = pytest.mark.parametrize("wrap", [alone, in_a_search])
+SMALL = {"n_estimators": 5, "n_jobs": 1}
+
+
+@every_wrapper
+@pytest.mark.parametrize(
+    ("regressor", "hook"),
+    [(partial(LGBMRegressor, verbose=-1), objective), (XGBRegressor, fused_xgboost.objective)],
+)
+def test_a_regressor_under_our_objective_predicts_raw_scores(regressor, hook, wrap):
+    loss, y = fl.Tweedie(power=1), INDEX + 3.0
+    model = wrap(regressor(objective=hook(loss), **SMALL)).fit(X, y)
+    mean = np.exp(model.predict(X), dtype=float)
+    assert scorer(loss)(model, X, y) == pytest.approx(
+        -metrics.mean_poisson_deviance(y, mean) / 2, 1e-4
+    )
+    assert scorer(fl.MSE())(model, X, y) == pytest.approx(
+        -metrics.mean_squared_error(y, mean), 1e-4
+    )
+
+
+@pytest.mark.parametrize("y", [1 * (INDEX == 2), INDEX], ids=["two", "three"])
+@pytest.mark.parametrize("library", ["lightgbm", "xgboost", "ours"])
+def test_a_boosted_classifier_is_read_through_its_link(library, y):
+    loss = fl.SoftmaxCrossEntropy(temperature=2)
+    model, raw = {
+        "lightgbm": (LGBMClassifier(objective=objective(loss), verbose=-1, **SMALL), "raw_score"),
+        "xgboost": (
+            XGBClassifier(objective=fused_xgboost.objective(loss), **SMALL),
+            "output_margin",
+        ),
+        "ours": (Classifier(loss, verbose=-1, **SMALL), "raw_score"),
+    }[library]
+    scores = model.fit(X, y).predict(X, **{raw: True})
+    probabilities = softmax((np.c_[0 * scores, scores] if scores.ndim == 1 else scores) / 2, axis=1)
+    for each in loss, fl.LogLoss(), fl.SoftmaxCrossEntropy():
+        found = scorer(each)(make_pipeline(model), X, y)
+        assert found == pytest.approx(-metrics.log_loss(y, probabilities), rel=1e-5)
+
+
+@every_wrapper
+def test_pairwise_margins_are_not_taken_for_those_of_classes(wrap):
+    pairwise, by_class = (
+        wrap(SVC(decision_function_shape=shape)).fit(X, INDEX) for shape in ("ovo", "ovr")
+    )
+    found = scorer(fl.MulticlassHinge())(pairwise, X, INDEX)
+    assert found == pytest.approx(HINGE(by_class, X, INDEX))
+    assert not np.allclose(pairwise.decision_function(X), by_class.decision_function(X))
+
+
+def test_pairwise_margins_out_of_reach_are_refused():
+    model = BaggingClassifier(SVC(decision_function_shape="ovo"), 2, random_state=0).fit(X, INDEX)
+    with pytest.raises(ValueError, match="'ovr'"):
+        scorer(fl.MulticlassHinge())(model, X, INDEX)
+
+
+@pytest.mark.parametrize(
+    ("y", "advice", "fix"),
+    [
+        (TWO, "cv=5", {"cv": 5}),
+        (THREE, "use MulticlassHinge$", {"scoring": scorer(fl.MulticlassHinge())}),
+    ],
+)
+def test_the_advice_for_ridge_classifiers_works(y, advice, fix):
+    model = RidgeClassifierCV(scoring=scorer(fl.Hinge()))
+    with pytest.raises(ValueError, match=advice):
+        model.fit(X, y)
+    assert model.set_params(**fix).fit(X, y).score(X, y) > 0.8
+
+
+def test_a_custom_loss():
+    loss = fl.custom(lambda z, y: (np.logaddexp(0, z) - y * z, z, z), takes="logits")
+    model = LogisticRegression().fit(X, TWO)
+    expected = -metrics.log_loss(TWO, model.predict_proba(X))
+    assert scorer(loss)(model, X, TWO) == pytest.approx(expected)

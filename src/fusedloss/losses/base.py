@@ -56,6 +56,7 @@ class Loss:
     class_weight: ArrayLike | None = None
     temperature: float = 1.0
     softcap: float | None = None
+    quantile: ArrayLike | None = None
 
     _evaluator: ClassVar["Kernel | NumPyKernel"]  # one for each instance, but not an option
     __dataclass_fields__: ClassVar[dict[str, Any]]

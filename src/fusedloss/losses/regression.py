@@ -48,6 +48,7 @@ class MAE(ElementwiseLoss):
 
     name = "mae"
     takes = "values"
+    quantile = 0.5  # no option: it is least at the median
 
     def _build(self) -> Kernel:
         return self._elementwise()

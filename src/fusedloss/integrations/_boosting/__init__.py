@@ -1,0 +1,1 @@
+"""What the LightGBM and XGBoost adapters share. Only `estimators` needs scikit-learn."""
