@@ -22,9 +22,9 @@ def loss_beside_accuracy(axes: Axes) -> None:
     """The loss is smooth, and goes on falling after the accuracy has levelled off."""
     risk = fl.LinearRisk(X, Y, fl.SoftmaxCrossEntropy(), penalty=fl.Penalty(l2=1e-4))
     path = [np.zeros(risk.size)]
-    result = fl.gradient_descent(risk, max_iter=50, callback=path.append)
+    result = fl.gradient_descent(risk, max_iter=20, callback=path.append)
     accuracy = [fl.accuracy(risk.predict(theta, X_TEST), Y_TEST) for theta in path]
-    for step in (0, 1, 2, 5, 10, 20, 50):
+    for step in (0, 1, 2, 5, 10, 20):
         print(f"step {step:2}: loss {result.history[step]:.3f}, accuracy {accuracy[step]:.1%}")
     axes.plot(result.history, label="training loss")
     axes.plot(accuracy, label="test accuracy")
