@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-KERNELS := $(shell find src -name '*.pyx' -o -name '*.px[id]' -o -name '*.hpp')
+KERNELS := $(shell find src -name '*.pyx' -o -name '*.pxd' -o -name '*.hpp')
 
 .PHONY: test demo bench lint clean
 

@@ -18,7 +18,7 @@ from setuptools.command.build_ext import build_ext
 
 KERNELS = Path("src/fusedloss/_kernels")
 GENERATED = Path("build/cython")
-SOURCES = [str(p) for kind in ("hpp", "pxi", "pxd") for p in sorted(KERNELS.rglob(f"*.{kind}"))]
+SIMD = KERNELS / "simd"
 
 LINUX = sys.platform == "linux"
 OPENMP = os.environ.get("FUSEDLOSS_OPENMP", "1" if LINUX else "0") == "1"
@@ -56,6 +56,15 @@ FLAGS = [
 # let short loops straddle its fetch windows.
 GCC_FLAGS = ["-fno-tree-ter", "-fno-unswitch-loops", "-falign-loops=32"]
 KERNEL_FLAGS = [*GCC_FLAGS, "-Wno-uninitialized", "-Wno-unused-function"]
+DIRECTIVES = {
+    "language_level": 3,
+    "boundscheck": False,
+    "wraparound": False,
+    "cdivision": True,
+    "cpow": True,
+    "initializedcheck": False,
+    "auto_pickle": False,
+}
 
 
 class Build(build_ext):
@@ -95,56 +104,59 @@ def find_clang_cl(cl: Path) -> str:
     )
 
 
-def extension(
-    name: str, source: Path, flags: list[str], macros: list[tuple[str, str | None]]
-) -> Extension:
+def extension(name: str, source: Path, flags: list[str], **macros: str) -> Extension:
     return Extension(
         f"fusedloss._kernels.{name}",
         [str(source)],
         language="c++",
-        depends=SOURCES,
-        include_dirs=[str(KERNELS / "simd"), numpy.get_include()],
-        define_macros=[("NPY_NO_DEPRECATED_API", "NPY_1_23_API_VERSION"), *macros],
+        depends=[str(SIMD / "vec.hpp")] if name.startswith("simd.") else [],
+        include_dirs=[str(SIMD), numpy.get_include()],
+        define_macros=[("NPY_NO_DEPRECATED_API", "NPY_1_23_API_VERSION"), *macros.items()],
         extra_compile_args=FLAGS + flags,
         extra_link_args=[flag for flag in flags if flag == "-fopenmp"] + ["-pthread"] * LINUX,
     )
 
 
-def kernels(isa: str, real: str) -> Extension:
-    # A Cython source file can be in only one extension, so each gets a stub.
-    stub = GENERATED / f"{isa}_{real}.pyx"
-    if not stub.exists():
-        stub.parent.mkdir(parents=True, exist_ok=True)
-        stub.write_text('include "kernels.pxi"\n')
-    macros = [("REAL", real), ("CYTHON_INLINE", "inline __attribute__((always_inline))")]
-    return extension(f"simd.{stub.stem}", stub, KERNEL_FLAGS + INSTRUCTION_SETS[isa], [*macros])
+def translate(source: Path) -> Path:
+    """From Cython to C++."""
+    name = ".".join(source.relative_to("src").with_suffix("").parts)
+    (module,) = cythonize(
+        [Extension(name, [str(source)], language="c++")],
+        build_dir=str(GENERATED),
+        include_path=["src"],
+        compiler_directives=DIRECTIVES,
+    )
+    return Path(module.sources[0])
 
 
-extensions = [kernels(isa, real) for isa in INSTRUCTION_SETS for real in ("float", "double")]
+def variant(source: Path, isa: str, real: str) -> Extension:
+    """Each needs a file of its own, since an object file is named after its source."""
+    name = f"{source.stem}_{isa}_{real}"
+    copy = shutil.copy2(source, source.with_stem(name))
+    macros = {"REAL": real, f"PyInit_{source.stem}": f"PyInit_{name}"}
+    if source.stem != "loops":  # the others pass constants and formulas down to inner loops
+        macros["CYTHON_INLINE"] = "inline __attribute__((always_inline))"
+    return extension(f"simd.{name}", copy, KERNEL_FLAGS + INSTRUCTION_SETS[isa], **macros)
+
+
+extensions = [
+    variant(source, isa, real)
+    for source in map(translate, sorted(SIMD.rglob("*.pyx")))
+    for isa in INSTRUCTION_SETS
+    for real in ("float", "double")
+]
 extensions += [
     extension(
-        path.stem,
-        path,
-        ["-fopenmp"] if OPENMP and path.stem == "openmp" else [],
-        [("BUILT_ISAS", str(len(INSTRUCTION_SETS)))],
+        source.stem,
+        translate(source),
+        ["-fopenmp"] if OPENMP and source.stem == "openmp" else [],
+        BUILT_ISAS=str(len(INSTRUCTION_SETS)),
     )
-    for path in sorted(KERNELS.glob("*.pyx"))
+    for source in sorted(KERNELS.glob("*.pyx"))
 ]
 
 setup(
-    ext_modules=cythonize(
-        extensions,
-        build_dir=str(GENERATED),
-        include_path=["src", str(KERNELS / "simd")],
-        compiler_directives={
-            "language_level": 3,
-            "boundscheck": False,
-            "wraparound": False,
-            "cdivision": True,
-            "cpow": True,
-            "initializedcheck": False,
-        },
-    ),
+    ext_modules=extensions,
     cmdclass={"build_ext": Build},
     options={"build_ext": {"parallel": os.cpu_count()}},
 )

@@ -421,7 +421,7 @@ def test_a_sum_on_the_limit_is_blamed_on_its_own_row(isa):
     messages = []
     for seed in range(300):
         row = np.random.default_rng(seed).random(200)
-        p[7, 1] = row / row.sum() * 1.01
+        p[7, 1] = row / row.sum() * 1.010002  # the limit, with its allowance for rounding
         try:
             fl.log_loss(p, np.zeros((20, 2), int))
         except ValueError as error:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from . import probability
 from ._accuracy import accuracy
 from ._config import get_num_threads, set_num_threads, show_config
-from ._softmax import log_softmax, logsumexp, softmax
+from ._softmax import log_softmax, logsumexp, softmax, softmax_stats
 from .losses import Loss
 from .losses.binary import (
     BinaryLogLoss,
@@ -173,6 +173,7 @@ __all__ = [
     "softmax_cross_entropy",
     "softmax_focal",
     "softmax_kl",
+    "softmax_stats",
     "tweedie",
     "worst",
 ]

@@ -1,14 +1,13 @@
 """The share of correct predictions."""
 
 import math
-from functools import lru_cache
 
 from numpy import ndarray
 from numpy.typing import ArrayLike
 
 from ._arrays import as_cells
 from ._errors import integer, number
-from ._kernels import Kernel, Rules
+from ._kernels import Rules, cached_kernel
 from ._tables import match_names
 
 _FOR_ONE_SCORE = (
@@ -17,28 +16,8 @@ _FOR_ONE_SCORE = (
 _FOR_PREDICTED_LABELS = (
     "predicted labels are not scores, so compare those with np.mean(prediction == target)"
 )
-
-
-@lru_cache(maxsize=64)
-def _kernel(top_k: int, threshold: float | None, axis: int, ignore_index: int | None) -> Kernel:
-    if threshold is None:
-        return Kernel(
-            "accuracy",
-            [top_k],
-            targets=["labels", "distributions"],
-            rules=Rules(for_one_score=_FOR_ONE_SCORE, for_target=_FOR_PREDICTED_LABELS),
-            axis=axis,
-            ignore_index=ignore_index,
-        )
-    if top_k != 1:
-        raise ValueError("top_k ranks classes, so it cannot go with a binary threshold")
-    return Kernel(
-        "binary_accuracy",
-        [threshold],
-        targets=["values"],
-        rules=Rules(target_values="with a threshold, a target must lie in [0, 1] or be -1"),
-        ignore_index=ignore_index,
-    )
+_RULES = Rules(for_one_score=_FOR_ONE_SCORE, for_target=_FOR_PREDICTED_LABELS)
+_BINARY_RULES = Rules(target_values="with a threshold, a target must lie in [0, 1] or be -1")
 
 
 def accuracy(
@@ -63,7 +42,9 @@ def accuracy(
     >>> fl.accuracy([0.9, 0.4], [1, 0], threshold=0.5)
     1.0
     """
-    axis = integer("axis", axis)
+    axis, top_k = integer("axis", axis), integer("top_k", top_k, 1)
+    if ignore_index is not None:
+        ignore_index = integer("ignore_index", ignore_index)
     if threshold is None:
         if type(prediction) is not ndarray:
             prediction, target, sample_weight = match_names(prediction, target, sample_weight, axis)
@@ -74,11 +55,13 @@ def accuracy(
                 f"prediction has shape {prediction.shape}, which is not a row of scores for each"
                 f" sample; {_FOR_PREDICTED_LABELS}; {_FOR_ONE_SCORE}"
             )
+        kernel = cached_kernel("accuracy", _RULES, axis=axis, ignore_index=ignore_index, top_k=top_k)
+    elif top_k != 1:
+        raise ValueError("top_k ranks classes, so it cannot go with a binary threshold")
     else:
         threshold = number("threshold", threshold, -math.inf, math.inf)
-    if ignore_index is not None:
-        ignore_index = integer("ignore_index", ignore_index)
-    # The cache gets plain numbers: it cannot hash an array, nor see a tensor change.
-    kernel = _kernel(integer("top_k", top_k, 1), threshold, axis, ignore_index)
+        kernel = cached_kernel(
+            "binary_accuracy", _BINARY_RULES, ignore_index=ignore_index, threshold=threshold
+        )
     result: float = kernel.value(prediction, target, sample_weight, "mean")
     return result

@@ -5,7 +5,6 @@ value for each distribution along `axis`, and 0·log 0 is 0.
 """
 
 import math
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -13,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from ._arrays import Array, as_array, as_numbers, working_type
 from ._errors import finite, integer
-from ._kernels import Kernel, Rules
+from ._kernels import Rules, cached_kernel
 from ._tables import column_names, in_order_of
 
 __all__ = [
@@ -27,25 +26,15 @@ __all__ = [
 ]
 
 _ADVICE = "normalise it, or apply softmax to logits"
+_RULES = Rules("p", for_logits=_ADVICE)
+_PAIR_RULES = Rules("q", "p", for_logits=_ADVICE, for_target=_ADVICE)
 
 
-@lru_cache(maxsize=64)
-def _kernel(name: str, axis: int | None, pair: bool) -> Kernel:
-    return Kernel(
-        name,
-        targets=["distributions"] if pair else [],
-        rules=Rules("q" if pair else "p", "p", for_logits=_ADVICE, for_target=_ADVICE),
-        axis=axis,
-        on_probabilities=True,
-        symmetric=True,
-        least_classes=1,
-    )
-
-
-def _measure(name: str, p: ArrayLike, q: ArrayLike | None, base: float, axis: int | None) -> Array:
-    pair = name in ("log_loss", "kl_divergence")
+def _measure(name: str, p: ArrayLike, q: ArrayLike | None, base: float, axis: int = 0) -> Array:
+    pair = name in ("cross_entropy", "kl_divergence")
     prediction, target = (q, p) if pair else (p, None)
-    nats: Array = _kernel(name, axis, pair).value(prediction, target, None, "none")
+    kernel = cached_kernel(name, _PAIR_RULES if pair else _RULES, axis=axis)
+    nats: Array = kernel.value(prediction, target, None, "none")
     if base is not math.e:
         if finite("base", base, open_low=True) == 1:
             raise ValueError("base must not be 1; use 2 for bits")
@@ -59,7 +48,7 @@ def information(p: ArrayLike, *, base: float = math.e) -> Array:
     >>> print(f"{information(0.1, base=2):.4f}")
     3.3219
     """
-    return _measure("information", p, None, base, None)
+    return _measure("information", p, None, base)
 
 
 def entropy(p: ArrayLike, *, base: float = math.e, axis: int = -1) -> Array:
@@ -77,7 +66,7 @@ def cross_entropy(p: ArrayLike, q: ArrayLike, *, base: float = math.e, axis: int
     >>> print(f"{cross_entropy([1.0, 0.0], [0.25, 0.75], base=2):.4f}")
     2.0000
     """
-    return _measure("log_loss", p, q, base, integer("axis", axis))
+    return _measure("cross_entropy", p, q, base, integer("axis", axis))
 
 
 def kl_divergence(p: ArrayLike, q: ArrayLike, *, base: float = math.e, axis: int = -1) -> Array:

@@ -27,9 +27,9 @@ def run_tasks(task, count, threads_allowed, work=2**20):
     capsule, api = threads.__pyx_capi__["run_tasks"], ctypes.pythonapi
     name = ctypes.PYFUNCTYPE(c_char_p, py_object)(("PyCapsule_GetName", api))(capsule)
     get_pointer = ctypes.PYFUNCTYPE(c_void_p, py_object, c_char_p)(("PyCapsule_GetPointer", api))
-    signature = ctypes.PYFUNCTYPE(c_int, Task, c_void_p, c_ssize_t, c_int, c_ssize_t, c_ssize_t)
+    signature = ctypes.PYFUNCTYPE(c_int, Task, c_void_p, c_ssize_t, c_int, c_ssize_t)
     callback = Task(lambda _, index, thread: task(index, thread))
-    signature(get_pointer(capsule, name))(callback, None, count, threads_allowed, 1, work)
+    signature(get_pointer(capsule, name))(callback, None, count, threads_allowed, work)
 
 
 @every_kind

@@ -36,7 +36,7 @@ def every_kind_of_call(loss, z, y, weight):
         loss(z, y),
         *loss.value_grad_hess(z, y, reduction="none"),
         *loss.value_and_grad(own, y, sample_weight=weight, grad_out=own),
-        loss.tally(z, y, weight),
+        *loss.tally(z, y, weight),
     ]
 
 

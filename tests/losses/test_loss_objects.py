@@ -102,8 +102,10 @@ BAD_OPTIONS = {
     "pos_weight": [-1, nan, inf],
     "power": [0.99, 2.01, nan],
     "quantile": [-0.1, 1.1, nan],
+    "softcap": [0, -1, nan, inf],
     "squared": ["no"],
     "temperature": [0, 1e-310, -1, nan, inf],
+    "z_loss": [-1e-4, nan, inf],
 }
 
 

@@ -16,6 +16,7 @@ class Rules(NamedTuple):
     prediction: str = "prediction"
     target: str = "target"
     class_weight: str = "class_weight"
+    column_option: str = ""
     target_values: str = ""  # completes "target[3] is 7, but ..."
     for_logits: str = ""  # for a prediction that is no probability
     for_one_score: str = ""  # for binary scores that were taken for classes
@@ -42,6 +43,13 @@ def class_weights_misfit(rules: Rules, weights: int, classes: int) -> ValueError
     )
 
 
+def columns_misfit(rules: Rules, entries: int, prediction: NDArray[Any]) -> ValueError:
+    return ValueError(
+        f"{rules.column_option} has {entries} entries, but {rules.prediction} has shape"
+        f" {prediction.shape}; give one for each column of its last axis, or a single number"
+    )
+
+
 def target_misfit(
     rules: Rules,
     prediction: NDArray[Any],
@@ -52,6 +60,8 @@ def target_misfit(
 ) -> ValueError:
     shape = prediction.shape
     fits = [f"{shape}"] if class_axis < 0 or takes_rows else []
+    if not (fits or takes_labels):
+        fits = [f"{shape[:class_axis] + shape[class_axis + 1 :]}"]
     if takes_labels:
         fits = [f"{shape[:class_axis] + shape[class_axis + 1 :]} for class indices"] + [
             f"{fit} for distributions" for fit in fits

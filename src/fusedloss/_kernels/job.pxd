@@ -1,15 +1,16 @@
-# What the engine hands to the kernels of any instruction set, and what it gets back.
+# What the engine hands to the loops of any instruction set.
+
+from .options cimport Options
+from .totals cimport Totals
 
 cdef enum:
     MAX_AXES = 64
-    MAX_OPTIONS = 3
     CACHE_LINE = 64
-    # Bytes between threads' scratch. With less, one's prefetcher steals the other's cache lines.
-    GAP = 65536
 
 cdef enum Format:
     BOOL, INT8, UINT8, INT16, UINT16, INT32, UINT32, INT64, UINT64
     FLOAT16, BFLOAT16, FLOAT32, FLOAT64, LONG_DOUBLE
+    INT64_REMAINDER, UINT64_REMAINDER  # read as what rounding to a double takes off
 
 # An array, as a sequence of samples. Axes that can be merged have been.
 cdef struct Operand:
@@ -23,95 +24,83 @@ cdef struct Operand:
     Py_ssize_t shape[MAX_AXES]  # innermost first
     Py_ssize_t strides[MAX_AXES]
 
-cdef enum Target:
-    NO_TARGET
-    VALUES  # one for each element
-    LABELS  # a class index for each row
-    DISTRIBUTIONS
-    SCORES  # a teacher's logits
+# The role of each of a job's operands.
+cdef enum:
+    PREDICTION, TARGET, GRAD, HESS  # these four may have a value for each class
+    WEIGHT, COLUMN_OPTION
+    LOSS, DENOMINATOR, COUNTED_WEIGHT, HIT  # outputs with a value for each sample
+    STATISTIC  # the first of those that a formula defines
+    OPERANDS = STATISTIC + 6
 
-cdef enum Pass:
+# A formula's traits.
+cdef enum:
+    # What its target may be: a value or a label for each sample, or a row like the prediction's.
+    VALUES = 1
+    LABELS = 2
+    DISTRIBUTIONS = 4
+    TEACHER = 8
+    OVER_CLASSES = 16
+    ON_PROBABILITIES = 32
+    WEIGHS_MEAN = 64  # class weights enter the denominator
+    SYMMETRIC = 128  # the target is data like the prediction: it may hold NaN
+    SHARES_TARGET = 256  # with an option for each column, one target may serve them all
+    CHEAP = 512  # it takes less time than reading its input
+    REREADS_SOFTMAX = 1024  # its value needs the probabilities again, if its target is a row
+
+# A formula inlined in the loop over a Block of elements, or over a Panel of rows.
+ctypedef void (*Loop)(void* samples) noexcept nogil
+
+cdef struct Formula:
+    Loop run
+    Loop check_prediction, check_target  # for rows; an elementwise `run` can check alone
+    Loop hit  # says which samples are classified right
+    int traits
+
+cdef enum Stage:
     WEIGH  # find the mean's denominator
     CHECK  # and check all input
     COMPUTE
-    TALLY  # and count samples and correct predictions
+    TALLY  # and count the samples, and find the moments
 
-# A formula of the kernels, with its options.
-cdef struct Formula:
-    char name[32]
-    double option[MAX_OPTIONS]
-    double sharpness  # 1 / temperature
-    double per_class  # 1 / the number of classes
-    double ignore_index  # NaN for none
-    bint over_classes
-    bint on_probabilities
-    bint weighs_mean  # class weights enter the denominator
-    bint symmetric  # the target is data like the prediction: it may hold NaN
-
-# How the kernels cut a job up.
+# How the loops cut a job up.
 cdef struct Plan:
     Py_ssize_t batch  # a task is a whole number of these
     Py_ssize_t scratch_bytes  # for each thread
-    Py_ssize_t shared_bytes  # for threads that share long rows
-    Py_ssize_t chunks, chunk  # a row is `chunks` chunks of `chunk` classes; the last takes the rest
+    # The rest is for rows.
+    bint transposed
+    int lines  # in a panel
+    Py_ssize_t tiles, tile  # a row is `tiles` tiles of `tile` classes; the last takes the rest
     Py_ssize_t pitch, capacity  # of a scratch buffer, in values
-    int window  # lines worked on together
-    int buffers
-    bint across
+    int buffers  # a bit for each that is needed
+
+ctypedef void (*TileTask)(void* context, Py_ssize_t tile, char* scratch) noexcept nogil
+
+# Threads that share the tiles of a long row. `run` returns False if it was interrupted.
+cdef struct Team:
+    bint (*run)(const Team*, TileTask, void* context, Py_ssize_t tiles) noexcept nogil
 
 cdef struct Job:
-    Formula formula
-    Pass stage
-    bint weighed  # an earlier pass has checked the weights and added them up
-    Target target_kind
+    const Formula* formula
+    Options options
+    Stage stage
+    int target_kind  # one of the first four traits, or 0
     Py_ssize_t samples, classes
-    double scale  # of the derivatives
+    double ignore_index  # NaN for none
     const void* class_weight  # in the working type, or NULL
+    double weight_scale, grad_scale
+    bint counts_hits
+    const Team* team  # or NULL
     Plan plan
-    Operand prediction, target, weight, losses, grad, hess
+    Operand operand[<int>OPERANDS]
 
-# A compensated sum.
-cdef struct Sum:
-    double high, low
-
-cdef enum Culprit:
-    NOBODY, PREDICTION, TARGET, WEIGHT, FORMULA
-
-cdef struct Totals:
-    Sum loss, denominator, weight, hits
-    double count
-    Culprit culprit
-    Py_ssize_t bad_sample
-
-# Threads that work through the same long rows, each on its own part of the classes.
-cdef struct Team:
-    int rank, size
-    char* shared
-    void (*barrier)() noexcept nogil
-
-ctypedef void (*Runner)(const Job*, Py_ssize_t, Py_ssize_t, char*, const Team*,
+# Adds samples [start, stop) of a job to the totals, given scratch aligned to a cache line. It
+# stops at a bad value.
+ctypedef void (*Runner)(const void* job, Py_ssize_t start, Py_ssize_t stop, char* scratch,
                         Totals*) noexcept nogil
 
-# A linear model, whose scores are a job's prediction.
-cdef struct Model:
-    const void* X  # in the working type
-    Py_ssize_t features, outputs
-    bint by_rows  # X's rows are contiguous; if not, its columns are
-    Py_ssize_t stride  # from one of those to the next, in values
-    const void* coef  # in the working type: a row for each output, padded with zeros
-    const double* intercept
-    Py_ssize_t block  # rows of X worked on together
-    Py_ssize_t coef_pitch, score_pitch  # the padded lengths of a row of coef, and of a block
-    Runner loss
-
-cdef struct Kernels:
+cdef struct Loops:
     void (*plan)(Job*) noexcept nogil
-    # Adds samples [start, stop) to the totals, given scratch aligned to a cache line. The team
-    # may be NULL. It reports the first bad value, and stops there.
     Runner run
-    # The same for a model's scores, in a job of the thread's own. It adds to the gradient too.
-    void (*run_model)(const Model*, Job*, Py_ssize_t, Py_ssize_t, char*, double*,
-                      Totals*) noexcept nogil
 
 
 cdef inline Py_ssize_t parts(Py_ssize_t count, Py_ssize_t unit) noexcept nogil:
@@ -123,47 +112,30 @@ cdef inline Py_ssize_t round_up(Py_ssize_t count, Py_ssize_t unit) noexcept nogi
     return parts(count, unit) * unit
 
 
-cdef inline char* aligned(void* memory) noexcept nogil:
-    return <char*>memory + (-<size_t>memory) % CACHE_LINE
-
-
 cdef inline Format float_format(size_t itemsize) noexcept nogil:
     return FLOAT32 if itemsize == 4 else FLOAT64
 
 
-cdef inline bint has_rows(const Job* job) noexcept nogil:
-    """Whether the target has a value for each class."""
-    return job.target_kind == DISTRIBUTIONS or job.target_kind == SCORES
+cdef inline bint has(const Job* job, int role) noexcept nogil:
+    return job.operand[role].data != NULL
 
 
-cdef inline bint may_skip(const Job* job) noexcept nogil:
-    return job.weight.data != NULL or job.formula.ignore_index == job.formula.ignore_index
+cdef inline bint has_trait(const Job* job, int traits) noexcept nogil:
+    return job.formula.traits & traits != 0
 
 
-cdef inline void add(Sum* total, double term) noexcept nogil:
-    cdef double high = total.high + term
-    cdef double kept = high - total.high
-    total.low += (total.high - (high - kept)) + (term - kept)
-    total.high = high
+cdef inline bint has_target_rows(const Job* job) noexcept nogil:
+    return job.target_kind & (DISTRIBUTIONS | TEACHER) != 0
 
 
-cdef inline double value_of(Sum total) noexcept nogil:
-    # An infinite sum leaves NaN as its rounding error.
-    return total.high + total.low if total.low == total.low else total.high
+cdef inline bint has_weighted_mean(const Job* job) noexcept nogil:
+    return job.class_weight != NULL and has_trait(job, WEIGHS_MEAN)
 
 
-cdef inline void clear(Totals* totals) noexcept nogil:
-    totals.loss = totals.denominator = totals.weight = totals.hits = Sum(0, 0)
-    totals.count = 0
-    totals.culprit = NOBODY
+cdef inline bint has_ignore_index(const Job* job) noexcept nogil:
+    return job.ignore_index == job.ignore_index
 
 
-cdef inline void merge(Totals* totals, const Totals* later) noexcept nogil:
-    add(&totals.loss, value_of(later.loss))
-    add(&totals.denominator, value_of(later.denominator))
-    add(&totals.weight, value_of(later.weight))
-    add(&totals.hits, value_of(later.hits))
-    totals.count += later.count
-    if totals.culprit == NOBODY and later.culprit != NOBODY:
-        totals.culprit = later.culprit
-        totals.bad_sample = later.bad_sample
+cdef inline bint has_weights(const Job* job) noexcept nogil:
+    """Whether any sample's weight may be other than 1."""
+    return has(job, WEIGHT) or has_ignore_index(job) or job.weight_scale != 1

@@ -365,7 +365,7 @@ cdef class Table:
             copies.resize(count * size, EMPTY)
             tasks.tables = copies.data()
         threads = min(threads or thread_limit(), (count + 1) // 2)
-        run_tasks(widest(sum_task), &tasks, count, threads, 1, columns[LOSS].nbytes)
+        run_tasks(widest(sum_task), &tasks, count, threads, columns[LOSS].nbytes)
         for i in range(<Py_ssize_t>copies.size()):
             merge(&self.groups[i % size], copies[i])
 

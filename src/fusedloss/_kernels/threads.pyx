@@ -72,7 +72,7 @@ cdef int thread_limit() noexcept nogil:
     return min(threads, allowed) if allowed < allowed_when_chosen.load() else threads
 
 
-cdef int run_tasks(Task run, void* context, Py_ssize_t tasks, int threads, Py_ssize_t grain,
+cdef int run_tasks(Task run, void* context, Py_ssize_t tasks, int threads,
                    Py_ssize_t work) except -1:
     threads = min(threads, tasks)
     if threads > 1 or work >= LONG_WORK:
@@ -142,11 +142,3 @@ cdef inline bint is_wanted(int kind, const double* balance) noexcept:
     if insisted.load() != ALONE:
         return kind >= insisted.load()
     return not is_overdrawn(balance[kind])
-
-
-cdef void parallel_team(Member run, void* context, int threads) noexcept nogil:
-    run(context, 0, 1)
-
-
-cdef void barrier() noexcept nogil:
-    pass

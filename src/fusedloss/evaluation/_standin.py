@@ -63,7 +63,7 @@ class Tally(NamedTuple):
 
 def tally(loss):
     def run(prediction, target, sample_weight=None, threads=0, hits=True):
-        sums = loss.tally(prediction, target, sample_weight, threads=threads)
+        sums = loss.tally(prediction, target, sample_weight, threads=threads)[:5]
         a, b, _, _ = per_sample(loss)(prediction, target, sample_weight, hits=False)
         b = np.ones(a.shape) if b is None else b
         with np.errstate(all="ignore"):

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._arrays import Array, as_array, as_numbers, working_type, wrong_type
-from .._kernels.engine import fused_loss
+from .._kernels.linear import fused_loss
 from ..losses import Loss
 from ._inputs import Vector, is_plain, not_finite, require_finite, row_blocks
 

@@ -109,13 +109,13 @@ class TiledKernel:
 
     @np.errstate(over="ignore", invalid="ignore")
     def tally(
-        self, hidden: Any, target: Any, weights: Any, threads: int = 0
-    ) -> tuple[float, float, float, float, float]:
+        self, hidden: Any, target: Any, weights: Any, threads: int = 0, hits: bool = True
+    ) -> Any:
         samples = Samples(self.loss, self.layer, hidden, target, weights, "sum")
         sums = np.zeros(5)
         for tile, room in samples.tiles(self.layer.classes, VALUE_BYTES):
             logits = self.layer.forward(tile.rows, room)
-            sums += self.loss.tally(logits, tile.target, tile.weights, threads=self.layer.threads)
+            sums += self.loss.tally(logits, tile.target, tile.weights, threads=self.layer.threads)[:5]
         return tuple(sums.tolist())
 
     def derivatives(

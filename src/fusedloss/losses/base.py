@@ -1,5 +1,6 @@
 """The interface that every loss shares."""
 
+import math
 from dataclasses import dataclass, fields
 from functools import partial
 from typing import (
@@ -17,8 +18,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .._arrays import Array, as_array, as_numbers, working_type
-from .._errors import WEIGHT_RULE, BadValue, integer
-from .._kernels import Kernel, Rules
+from .._errors import WEIGHT_RULE, BadValue, integer, number
+from .._kernels import Kernel, PerSample, Rules, Tally
 from .._softmax import softmax
 from .constant_fit import ConstantFit, Vector
 from .constant_search import minimise
@@ -34,7 +35,8 @@ Target = Literal["values", "labels", "distributions", "scores"]
 
 BY_NAME: dict[str, type["Loss"]] = {}
 _T = TypeVar("_T")
-_COMPUTING = ("__call__", "value_and_grad", "value_grad_hess", "tally", "check", "kernel")
+_PLAIN_RULES = Rules()
+_COMPUTING = ("__call__", "value_and_grad", "value_grad_hess", "tally", "per_sample", "check")
 
 
 @dataclass_transform(frozen_default=True, kw_only_default=True)
@@ -83,6 +85,11 @@ class Loss:
         """Stores an option in its checked form."""
         object.__setattr__(self, option, value)
         return value
+
+    def _number(self, option: str, low: float = 0, high: float = math.inf, **ends: bool) -> float:
+        """Checks and stores an option. Unless `open_high` says otherwise, it must be finite."""
+        ends.setdefault("open_high", high == math.inf)
+        return self._keep(option, number(option, getattr(self, option), low, high, **ends))
 
     def _options(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in fields(self)}
@@ -277,9 +284,24 @@ class Loss:
         sample_weight: ArrayLike | None = None,
         *,
         threads: int = 0,
-    ) -> tuple[float, float, float, float, float]:
-        """(sum, the mean's denominator, samples counted, weight of hits, sample weight)."""
-        return self._evaluator.tally(prediction, target, sample_weight, threads)
+        hits: bool = True,
+    ) -> Tally:
+        """The sums that a summary of a data set is made from, from one pass."""
+        hits = hits and self.takes not in ("values", "log_means")
+        return self._evaluator.tally(prediction, target, sample_weight, threads, hits)
+
+    def per_sample(
+        self,
+        prediction: ArrayLike,
+        target: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        *,
+        threads: int = 0,
+        hits: bool = True,
+    ) -> PerSample:
+        """Each sample's terms of those sums."""
+        hits = hits and self.takes not in ("values", "log_means")
+        return self._evaluator.per_sample(prediction, target, sample_weight, threads, hits)
 
     def check(
         self,
@@ -300,16 +322,22 @@ class ElementwiseLoss(Loss):
         lesser_odds = np.exp(-abs(logits))
         return np.asarray(np.where(logits < 0, lesser_odds, 1) / (1 + lesser_odds))
 
-    def _elementwise(
-        self, *options: float, target_values: str = "", for_logits: str = ""
-    ) -> Kernel:
-        return Kernel(
-            self.name,
-            options,
-            targets=["values"],
-            rules=Rules(target_values=target_values, for_logits=for_logits),
-            on_probabilities=self.takes == "probabilities",
-        )
+    def _per_column(self, option: str, high: float = math.inf) -> float | Array:
+        """Checks and stores an option from 0 up, which may be a list, kept as a tuple."""
+        given = getattr(self, option)
+        if not np.iterable(given) or isinstance(given, str):
+            return self._number(option, 0, high)
+        entries = as_numbers(as_array(given, option)).astype(np.float64)
+        if entries.ndim != 1 or not entries.size:
+            raise ValueError(f"{option} has shape {entries.shape}; it needs an entry a column")
+        i = int(((entries >= 0) & (entries <= high) & (entries < np.inf)).argmin())
+        number(f"{option}[{i}]", entries[i].item(), 0, high, open_high=high == math.inf)
+        self._keep(option, tuple(entries.tolist()))
+        return entries
+
+    def _kernel(self, formula: str = "", rules: Rules = _PLAIN_RULES, **options: Any) -> Kernel:
+        threshold = 0.5 if self.takes == "probabilities" else 0.0
+        return Kernel(formula or self.name, rules, threshold=threshold, **options)
 
 
 class ClassLoss(Loss):
@@ -330,20 +358,12 @@ class ClassLoss(Loss):
             z = np.where(z == -np.inf, z, self.softcap * np.tanh(z / self.softcap))
         return softmax(z / self.temperature, self.axis).astype(logits.dtype)
 
-    def _over_classes(self, *options: float, rules: Rules, **settings: Any) -> Kernel:
-        ignore_index = self.ignore_index
-        if ignore_index is not None:
-            ignore_index = self._keep("ignore_index", integer("ignore_index", ignore_index))
-        settings.setdefault("targets", self.targets)
-        return Kernel(
-            self.name,
-            options,
-            rules=rules,
-            axis=self._keep("axis", integer("axis", self.axis)),
-            ignore_index=ignore_index,
-            on_probabilities=self.takes == "probabilities",
-            **settings,
-        )
+    def _kernel(self, formula: str = "", rules: Rules = _PLAIN_RULES, **options: Any) -> Kernel:
+        if self.ignore_index is not None:
+            self._keep("ignore_index", integer("ignore_index", self.ignore_index))
+        axis = self._keep("axis", integer("axis", self.axis))
+        name = formula or self.name
+        return Kernel(name, rules, axis=axis, ignore_index=self.ignore_index, top_k=1, **options)
 
     def _keep_per_class(self, option: str) -> Array:
         """Stores an option with a weight for each class, as a read-only copy."""

@@ -1,17 +1,20 @@
 """Losses for yes-or-no targets y, with z a logit and p = σ(z)."""
 
+import math
+from collections.abc import Sequence
+
 import numpy as np
 
-from .._errors import finite, flag, number
-from .._kernels import Kernel
+from .._errors import flag
+from .._kernels import Kernel, Rules
 from .base import ElementwiseLoss
 from .constant_fit import ConstantFit, Vector
 from .curvature import Curvature
 from .one_line import one_line
 
-UNIT_TARGET = (
-    "a binary target must lie in [0, 1]; map labels of ±1 with (y + 1) / 2, and give padding a"
-    " sample_weight of 0"
+UNIT_TARGET = Rules(
+    target_values="a binary target must lie in [0, 1]; map labels of ±1 with (y + 1) / 2, and give"
+    " padding a sample_weight of 0"
 )
 
 
@@ -19,7 +22,8 @@ class Logistic(ElementwiseLoss):
     """Binary cross-entropy on logits: −pos_weight·y·log p − (1 − y)·log(1 − p).
 
     The target lies in [0, 1], and has the prediction's shape or is a scalar. `label_smoothing` ε
-    replaces y by y·(1 − ε) + ε/2. `pos_weight` does not enter the mean's denominator.
+    replaces y by y·(1 − ε) + ε/2. `pos_weight` does not enter the mean's denominator, and may
+    be a list, with an entry for each column of the last axis.
 
     >>> import fusedloss as fl
     >>> print(f"{fl.logistic([0.0], [1]):.4f} {fl.logistic([50.0], [1]):.4g}")
@@ -28,14 +32,16 @@ class Logistic(ElementwiseLoss):
 
     name = "logistic"
     takes = "logits"
-    pos_weight: float = 1.0
+    pos_weight: float | Sequence[float] = 1.0
     label_smoothing: float = 0.0
 
     def _build(self) -> Kernel:
-        return self._elementwise(
-            self._keep("pos_weight", finite("pos_weight", self.pos_weight)),
-            self._keep("label_smoothing", number("label_smoothing", self.label_smoothing, 0, 1)),
-            target_values=UNIT_TARGET,
+        pos_weight, smoothing = self._per_column("pos_weight"), self._number("label_smoothing", 0, 1)
+        return self._kernel(
+            "weighted_logistic" if self.pos_weight != 1 or smoothing else "logistic",
+            UNIT_TARGET._replace(column_option="pos_weight"),
+            pos_weight=pos_weight,
+            label_smoothing=smoothing,
         )
 
     @property
@@ -51,6 +57,7 @@ class SigmoidFocal(ElementwiseLoss):
     """The focal loss on logits: α_t·(1 − p_t)^gamma times the logistic loss.
 
     Here p_t = y·p + (1 − y)(1 − p), and α_t = y·alpha + (1 − y)(1 − alpha), or 1 with no alpha.
+    `alpha` may be a list, with an entry for each column of the last axis.
     The target lies in [0, 1], and has the prediction's shape or is a scalar.
 
     >>> import fusedloss as fl
@@ -61,15 +68,17 @@ class SigmoidFocal(ElementwiseLoss):
     name = "sigmoid_focal"
     takes = "logits"
     gamma: float = 2.0
-    alpha: float | None = None
+    alpha: float | Sequence[float] | None = None
 
     def _build(self) -> Kernel:
-        positive = negative = 1.0
-        if self.alpha is not None:
-            positive = self._keep("alpha", number("alpha", self.alpha, 0, 1))
-            negative = 1 - positive
-        gamma = self._keep("gamma", finite("gamma", self.gamma))
-        return self._elementwise(gamma, positive, negative, target_values=UNIT_TARGET)
+        gamma = self._number("gamma")
+        return self._kernel(
+            "sigmoid_focal_squared" if gamma == 2 else "sigmoid_focal",
+            UNIT_TARGET._replace(column_option="alpha"),
+            gamma=gamma,
+            alpha=0.0 if self.alpha is None else self._per_column("alpha", 1),
+            has_alpha=self.alpha is not None,
+        )
 
 
 class SigmoidMSE(ElementwiseLoss):
@@ -86,7 +95,7 @@ class SigmoidMSE(ElementwiseLoss):
     takes = "logits"
 
     def _build(self) -> Kernel:
-        return self._elementwise(target_values=UNIT_TARGET)
+        return self._kernel(rules=UNIT_TARGET)
 
 
 class Hinge(ElementwiseLoss):
@@ -105,10 +114,9 @@ class Hinge(ElementwiseLoss):
     squared: bool = False
 
     def _build(self) -> Kernel:
-        return self._elementwise(
-            self._keep("squared", flag("squared", self.squared)),
-            target_values="a label must be 1, 0 or -1; for more classes, use multiclass_hinge",
-        )
+        squared = self._keep("squared", flag("squared", self.squared))
+        rule = "a label must be 1, 0 or -1; for more classes, use multiclass_hinge"
+        return self._kernel("squared_hinge" if squared else "hinge", Rules(target_values=rule))
 
     @property
     def has_kinks(self) -> bool:
@@ -136,10 +144,11 @@ class BinaryLogLoss(ElementwiseLoss):
     eps: float = 0.0
 
     def _build(self) -> Kernel:
-        return self._elementwise(
-            self._keep("eps", number("eps", self.eps, 0, 0.5)),
-            target_values=UNIT_TARGET,
-            for_logits="for logits, use logistic (the class Logistic)",
+        eps = self._number("eps", 0, 0.5)
+        return self._kernel(
+            rules=UNIT_TARGET._replace(for_logits="for logits, use logistic (the class Logistic)"),
+            eps=eps,
+            log_eps=math.log(eps) if eps else -math.inf,
         )
 
     def _best_constant(self, fit: ConstantFit) -> Vector:

@@ -105,8 +105,8 @@ class NumPyKernel:
         return value, *(output if own is None else own for output, own in pairs)
 
     def tally(
-        self, prediction: Any, target: Any, weight: Any, threads: int = 0
-    ) -> tuple[float, float, float, float, float]:
+        self, prediction: Any, target: Any, weight: Any, threads: int = 0, hits: bool = True
+    ) -> Any:
         inputs = _arrays(prediction, target, weight)
         denominator = _MSE.check(*inputs, reduction="sum")
         sums = np.zeros(3)

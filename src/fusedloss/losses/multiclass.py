@@ -3,8 +3,8 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._errors import finite, number
 from .._kernels import Kernel, Rules
+from .._softmax import LEAST_TEMPERATURE
 from .base import ClassLoss
 from .constant_fit import ConstantFit, Vector
 from .curvature import Curvature
@@ -17,11 +17,6 @@ def _binary(function: str, loss: str) -> str:
     return f"with one score for each sample, use the binary loss {function} (the class {loss})"
 
 
-def _temperature(value: float) -> float:
-    """The kernels multiply by its reciprocal, which must be finite."""
-    return number("temperature", value, 1e-300, np.inf, open_high=True)
-
-
 class SoftmaxCrossEntropy(ClassLoss):
     """Cross-entropy on logits z: −Σₖ wₖ·qₖ·log pₖ, with p = softmax(z / temperature).
 
@@ -30,6 +25,9 @@ class SoftmaxCrossEntropy(ClassLoss):
     `class_weight`, and q = (1 − ε)·t + ε/K for `label_smoothing` ε. A sample labelled
     `ignore_index` counts for nothing. Under class weights, a sample adds Σₖ wₖ·tₖ to the mean's
     denominator.
+
+    `softcap` c first replaces z by c·tanh(z/c), though −inf still masks its class. `z_loss` λ adds
+    λ·logsumexp(z / temperature)², times the sample's part of the denominator.
 
     >>> import fusedloss as fl
     >>> print(f"{fl.softmax_cross_entropy([[45.0, 0.0, -1.0]], [0]):.4e}")
@@ -42,22 +40,27 @@ class SoftmaxCrossEntropy(ClassLoss):
     label_smoothing: float = 0.0
     ignore_index: int | None = None
     temperature: float = 1.0
+    softcap: float | None = None
+    z_loss: float = 0.0
 
     def _build(self) -> Kernel:
-        temperature = _temperature(self.temperature)
-        return self._over_classes(
-            self._keep("label_smoothing", number("label_smoothing", self.label_smoothing, 0, 1)),
-            rules=Rules(for_one_score=_binary("logistic", "Logistic")),
-            temperature=self._keep("temperature", temperature),
+        softcap = 0.0 if self.softcap is None else self._number("softcap", open_low=True)
+        z_loss = self._number("z_loss")
+        return self._kernel(
+            "extended_cross_entropy" if softcap or z_loss else "softmax_cross_entropy",
+            Rules(for_one_score=_binary("logistic", "Logistic")),
             class_weight=None
             if self.class_weight is None
             else self._keep_per_class("class_weight"),
-            weighs_mean=True,
+            label_smoothing=self._number("label_smoothing", 0, 1),
+            temperature=self._number("temperature", LEAST_TEMPERATURE),
+            softcap=softcap,
+            z_loss=z_loss,
         )
 
     @property
     def is_log_likelihood(self) -> bool:
-        return self.class_weight is None and self.label_smoothing == 0
+        return self.class_weight is None and self.label_smoothing == self.z_loss == 0
 
     @property
     def curvature(self) -> Curvature:
@@ -87,10 +90,10 @@ class SoftmaxFocal(ClassLoss):
         if np.iterable(self.alpha) and not isinstance(self.alpha, str):
             per_class = self._keep_per_class("alpha")
         elif self.alpha is not None:
-            alpha = self._keep("alpha", finite("alpha", self.alpha))
-        return self._over_classes(
-            self._keep("gamma", finite("gamma", self.gamma)),
-            alpha,
+            alpha = self._number("alpha")
+        return self._kernel(
+            gamma=self._number("gamma"),
+            alpha=alpha,
             rules=Rules(
                 class_weight="alpha", for_one_score=_binary("sigmoid_focal", "SigmoidFocal")
             ),
@@ -115,10 +118,9 @@ class SoftmaxKL(ClassLoss):
     temperature: float = 1.0
 
     def _build(self) -> Kernel:
-        temperature = _temperature(self.temperature)
-        return self._over_classes(
+        return self._kernel(
             rules=Rules(for_one_score=_binary("logistic", "Logistic")),
-            temperature=self._keep("temperature", temperature),
+            temperature=self._number("temperature", LEAST_TEMPERATURE),
         )
 
 
@@ -139,7 +141,7 @@ class MulticlassHinge(ClassLoss):
     ignore_index: int | None = None
 
     def _build(self) -> Kernel:
-        return self._over_classes(rules=Rules(for_one_score=_binary("hinge", "Hinge")))
+        return self._kernel(rules=Rules(for_one_score=_binary("hinge", "Hinge")))
 
     @property
     def has_kinks(self) -> bool:
@@ -173,8 +175,8 @@ class LogLoss(ClassLoss):
 
     def _build(self) -> Kernel:
         binary = _binary("binary_log_loss", "BinaryLogLoss")
-        return self._over_classes(
-            self._keep("eps", number("eps", self.eps, 0, 0.5)),
+        return self._kernel(
+            eps=self._number("eps", 0, 0.5),
             rules=Rules(for_logits=FOR_LOGITS, for_one_score=binary),
         )
 
@@ -207,7 +209,7 @@ class Brier(ClassLoss):
     ignore_index: int | None = None
 
     def _build(self) -> Kernel:
-        return self._over_classes(
+        return self._kernel(
             rules=Rules(for_logits=FOR_LOGITS, for_one_score=_binary("mse", "MSE"))
         )
 

@@ -1,11 +1,11 @@
 """Losses on real-valued predictions, with r = prediction − target."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
-from .._errors import number
-from .._kernels import Kernel
+from .._kernels import Kernel, Rules
 from .base import ElementwiseLoss
 from .constant_fit import ConstantFit, Vector
 from .curvature import Curvature
@@ -26,7 +26,7 @@ class MSE(ElementwiseLoss):
     takes = "values"
 
     def _build(self) -> Kernel:
-        return self._elementwise()
+        return self._kernel()
 
     @property
     def curvature(self) -> Curvature:
@@ -51,7 +51,7 @@ class MAE(ElementwiseLoss):
     quantile = 0.5  # no option: it is least at the median
 
     def _build(self) -> Kernel:
-        return self._elementwise()
+        return self._kernel()
 
     @property
     def has_kinks(self) -> bool:
@@ -73,14 +73,14 @@ class Huber(ElementwiseLoss):
     delta: float = 1.0
 
     def _build(self) -> Kernel:
-        delta = self._keep("delta", number("delta", self.delta, 0, math.inf, open_low=True))
-        return self._elementwise(delta)
+        return self._kernel(delta=self._number("delta", open_low=True, open_high=False))
 
 
 class Pinball(ElementwiseLoss):
     """The quantile loss, max(−quantile·r, (1 − quantile)·r). The gradient at r = 0 is 0.
 
-    The target has the prediction's shape, or is a scalar.
+    The target has the prediction's shape, or is a scalar. With a list of quantiles, one for each
+    column of the last axis, a target that lacks that axis serves every column.
 
     >>> import fusedloss as fl
     >>> fl.pinball([0.0, 2.0], [1.0, 1.0], quantile=0.75, reduction="none")
@@ -89,10 +89,11 @@ class Pinball(ElementwiseLoss):
 
     name = "pinball"
     takes = "values"
-    quantile: float = 0.5
+    quantile: float | Sequence[float] = 0.5
 
     def _build(self) -> Kernel:
-        return self._elementwise(self._keep("quantile", number("quantile", self.quantile, 0, 1)))
+        rules = Rules(column_option="quantile")
+        return self._kernel(rules=rules, quantile=self._per_column("quantile", 1))
 
     @property
     def has_kinks(self) -> bool:
@@ -113,7 +114,7 @@ class LogCosh(ElementwiseLoss):
     takes = "values"
 
     def _build(self) -> Kernel:
-        return self._elementwise()
+        return self._kernel()
 
 
 class Tweedie(ElementwiseLoss):
@@ -133,11 +134,11 @@ class Tweedie(ElementwiseLoss):
     power: float = 1.5
 
     def _build(self) -> Kernel:
-        power = self._keep("power", number("power", self.power, 1, 2))
+        power = self._number("power", 1, 2)
         rule = "positive; a power below 2 allows zeros" if power == 2 else "not negative"
-        return self._elementwise(
-            power, target_values=f"with power={power:g} a target must be finite and {rule}"
-        )
+        formula = {1: "poisson", 1.5: "tweedie_three_halves", 2: "gamma_deviance"}.get(power, "")
+        rules = Rules(target_values=f"with power={power:g} a target must be finite and {rule}")
+        return self._kernel(formula, rules, power=power)
 
     @property
     def curvature(self) -> Curvature:

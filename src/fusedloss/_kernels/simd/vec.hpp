@@ -72,7 +72,6 @@ template <class To, class From> INLINE To read_as(const From* source) {
 
 template <class T, int N> struct Pack {
     using Part = Register<T>;
-    using Flags = Pack<word, N>;
     static constexpr int PARTS = N;
     Part part[N];
 
@@ -87,8 +86,6 @@ template <class T, int N> struct Pack {
 
     OPERATOR(Pack, +) OPERATOR(Pack, -) OPERATOR(Pack, *) OPERATOR(Pack, /)
     OPERATOR(Pack, &) OPERATOR(Pack, |) OPERATOR(Pack, ^)
-    OPERATOR(Flags, <) OPERATOR(Flags, <=) OPERATOR(Flags, ==)
-    OPERATOR(Flags, >) OPERATOR(Flags, >=) OPERATOR(Flags, !=)
     friend INLINE Pack operator<<(Pack a, int bits) { EACH(Pack, a.part[i] << bits); }
     friend INLINE Pack operator>>(Pack a, int bits) { EACH(Pack, a.part[i] >> bits); }
     friend INLINE Pack operator-(Pack a) { EACH(Pack, -a.part[i]); }
@@ -97,28 +94,11 @@ template <class T, int N> struct Pack {
 
 using Vec = Pack<real, REGISTERS>;
 using Bits = Pack<word, REGISTERS>;
-using Mask = Bits;                                        // all ones or all zeros in each lane
 using Wide = Pack<double, REGISTERS * (SINGLE ? 2 : 1)>;  // the lanes of a Vec, as doubles
 using Doubles = Pack<double, REGISTERS>;                  // a running sum
 
 INLINE Bits bits(Vec a) { EACH(Bits, a.part[i]); }
 INLINE Vec from_bits(Bits a) { EACH(Vec, a.part[i]); }
-
-INLINE Vec where(Mask mask, Vec yes, Vec no) {
-#if defined(__AVX2__)
-    EACH(Vec, (Register<std::make_signed_t<word>>)mask.part[i] < 0 ? yes.part[i] : no.part[i]);
-#else
-    return from_bits((mask & bits(yes)) | (~mask & bits(no)));
-#endif
-}
-
-INLINE Vec where_negative(Vec sign, Vec yes, Vec no) {
-#if defined(__AVX2__)
-    return where(bits(sign), yes, no);
-#else
-    return where(sign < 0, yes, no);
-#endif
-}
 
 // Calls the intrinsic for the register's element type.
 #define X86_CALL(name, R, ...)                                             \
@@ -126,6 +106,65 @@ INLINE Vec where_negative(Vec sign, Vec yes, Vec no) {
         return X86(name##_ps)(__VA_ARGS__);                                \
     else                                                                   \
         return X86(name##_pd)(__VA_ARGS__)
+
+#if defined(__AVX512F__)
+// A bit for each lane. The intrinsics keep it in the mask registers.
+struct Mask {
+    using Part = std::conditional_t<SINGLE, __mmask16, __mmask8>;
+    static constexpr int PARTS = REGISTERS;
+    Part part[REGISTERS];
+
+    Mask() = default;
+    INLINE Mask(int all) { UNROLLED(i, REGISTERS) part[i] = -all; }
+#define K(name, ...) SINGLE ? _k##name##_mask16(__VA_ARGS__) : _k##name##_mask8(__VA_ARGS__)
+    friend INLINE Mask operator&(Mask a, Mask b) { EACH(Mask, K(and, a.part[i], b.part[i])); }
+    friend INLINE Mask operator|(Mask a, Mask b) { EACH(Mask, K(or, a.part[i], b.part[i])); }
+    friend INLINE Mask operator^(Mask a, Mask b) { EACH(Mask, K(xor, a.part[i], b.part[i])); }
+    friend INLINE Mask operator~(Mask a) { EACH(Mask, K(not, a.part[i])); }
+#undef K
+};
+
+template <int Test> INLINE auto compare(__m512 a, __m512 b) { return _mm512_cmp_ps_mask(a, b, Test); }
+template <int Test> INLINE auto compare(__m512d a, __m512d b) { return _mm512_cmp_pd_mask(a, b, Test); }
+template <class R> INLINE R blend(Mask::Part k, R yes, R no) { X86_CALL(mask_mov, R, no, k, yes); }
+#define COMPARISON(name, test, ...) \
+    INLINE Mask name(Vec a, Vec b) { EACH(Mask, compare<test>(a.part[i], b.part[i])); }
+
+INLINE Vec where(Mask mask, Vec yes, Vec no) { EACH(Vec, blend(mask.part[i], yes.part[i], no.part[i])); }
+INLINE Vec keep_if(Mask mask, Vec a) { return where(mask, a, 0); }
+INLINE Vec zero_if(Mask mask, Vec a) { return where(mask, 0, a); }
+INLINE Vec nan_if(Mask mask, Vec a) { return where(mask, std::numeric_limits<real>::quiet_NaN(), a); }
+#else
+using Mask = Bits;  // all ones or all zeros in each lane
+#define COMPARISON(name, test, ...) INLINE Mask name(Vec a, Vec b) { EACH(Mask, __VA_ARGS__); }
+
+INLINE Vec keep_if(Mask mask, Vec a) { return from_bits(bits(a) & mask); }
+INLINE Vec zero_if(Mask mask, Vec a) { return from_bits(bits(a) & ~mask); }
+INLINE Vec nan_if(Mask mask, Vec a) { return from_bits(bits(a) | mask); }
+INLINE Vec where(Mask mask, Vec yes, Vec no) {
+#if defined(__AVX2__)
+    EACH(Vec, (Register<std::make_signed_t<word>>)mask.part[i] < 0 ? yes.part[i] : no.part[i]);
+#else
+    return from_bits((mask & bits(yes)) | (~mask & bits(no)));
+#endif
+}
+#endif
+
+COMPARISON(operator<, _CMP_LT_OQ, a.part[i] < b.part[i])
+COMPARISON(operator<=, _CMP_LE_OQ, a.part[i] <= b.part[i])
+COMPARISON(operator>, _CMP_GT_OQ, a.part[i] > b.part[i])
+COMPARISON(operator>=, _CMP_GE_OQ, a.part[i] >= b.part[i])
+COMPARISON(operator==, _CMP_EQ_OQ, a.part[i] == b.part[i])
+COMPARISON(operator!=, _CMP_NEQ_UQ, a.part[i] != b.part[i])
+COMPARISON(not_below, _CMP_NLT_UQ, ~(a.part[i] < b.part[i]))
+
+INLINE Vec where_negative(Vec sign, Vec yes, Vec no) {
+#if defined(__AVX2__) && !defined(__AVX512F__)
+    return where(bits(sign), yes, no);
+#else
+    return where(sign < 0, yes, no);
+#endif
+}
 
 // Both give b where either is NaN, as x86 does.
 #if defined(X86)
@@ -137,19 +176,16 @@ template <class R> INLINE R greater(R a, R b) { return a > b ? a : b; }
 #endif
 
 #if defined(__AVX2__) || defined(__aarch64__)
-constexpr bool FUSED = true;  // muladd rounds once
+constexpr bool HAS_FMA = true;  // muladd rounds once
 #else
-constexpr bool FUSED = false;
+constexpr bool HAS_FMA = false;
 #endif
-
-// Intel's dividers are no wider for AVX-512, so they take twice as long there.
-constexpr bool QUICK_DIVISION = REGISTER_BYTES < 64;
 
 template <class R> INLINE R multiply_add(R a, R b, R c) {
 #if defined(__AVX2__)
     X86_CALL(fmadd, R, a, b, c);
 #elif defined(__aarch64__)
-    if constexpr (SINGLE) return (R)vfmaq_f32((float32x4_t)c, (float32x4_t)a, (float32x4_t)b);
+    if constexpr (std::is_same_v<R, Register<float>>) return (R)vfmaq_f32((float32x4_t)c, (float32x4_t)a, (float32x4_t)b);
     else return (R)vfmaq_f64((float64x2_t)c, (float64x2_t)a, (float64x2_t)b);
 #else
     return a * b + c;
@@ -169,6 +205,18 @@ template <class R> INLINE R square_root(R a) {
 
 INLINE Vec vsqrt(Vec a) { EACH(Vec, square_root(a.part[i])); }
 INLINE Vec muladd(Vec a, Vec b, Vec c) { EACH(Vec, multiply_add(a.part[i], b.part[i], c.part[i])); }
+
+// Only AVX-512 has these two, and nothing calls them elsewhere.
+constexpr bool HAS_LOOKUP = REGISTER_BYTES == 64;
+#if defined(__AVX512F__)
+template <class R> INLINE R permute(R low, __m512i i, R high) { X86_CALL(permutex2var, R, low, i, high); }
+template <class R> INLINE R scaled(R a, R exponent) { X86_CALL(scalef, R, a, exponent); }
+INLINE Vec lookup(Vec table, Bits index) { EACH(Vec, permute(table.part[0], (__m512i)index.part[i], table.part[1])); }
+INLINE Vec scale_by(Vec a, Vec exponent) { EACH(Vec, scaled(a.part[i], exponent.part[i])); }
+#else
+INLINE Vec lookup(Vec, Bits) { __builtin_trap(); }
+INLINE Vec scale_by(Vec, Vec) { __builtin_trap(); }
+#endif
 
 // ---- Across lanes ----
 
@@ -222,37 +270,29 @@ template <int Distance, class R, class Combine> INLINE auto combine_lanes(R a, C
     if constexpr (Distance == 0) return a[0];
     else return combine_lanes<Distance / 2>(combine(a, shuffle<Partner<Distance>>(a, a)), combine);
 }
-template <class T, class Combine> INLINE T combine_lanes(Pack<T, REGISTERS> a, Combine combine) {
-    UNROLLED(i, REGISTERS - 1) a.part[0] = combine(a.part[0], a.part[i + 1]);
+template <class T, int N, class Combine> INLINE T combine_lanes(Pack<T, N> a, Combine combine) {
+    UNROLLED(i, N - 1) a.part[0] = combine(a.part[0], a.part[i + 1]);
     return combine_lanes<REGISTER_BYTES / sizeof(T) / 2>(a.part[0], combine);
 }
 
-template <class T> INLINE T sum_of_lanes(Pack<T, REGISTERS> v) {
+template <class T, int N> INLINE T sum_of_lanes(Pack<T, N> v) {
     return combine_lanes(v, [](auto a, auto b) { return a + b; });
 }
 INLINE real max_of_lanes(Vec v) {
     return combine_lanes(v, [](auto a, auto b) { return greater(a, b); });
 }
 
-INLINE bool any_lane(Mask mask) {
-    UNROLLED(i, REGISTERS - 1) mask.part[0] |= mask.part[i + 1];
-#if defined(__AVX512F__)
-    return _mm512_test_epi32_mask((__m512i)mask.part[0], (__m512i)mask.part[0]);
-#elif defined(X86)
-    return X86(movemask_ps)((Register<float>)mask.part[0]);
-#else
-    auto words = (Register<uint64_t>)mask.part[0];
-    return words[0] | words[1];
-#endif
-}
+INLINE real first_lane(Vec v) { return v.part[0][0]; }
 
-INLINE int count_lanes(Mask mask) {
-#if defined(__AVX2__) && !defined(__AVX512F__)
-    int count = 0;
-    UNROLLED(i, REGISTERS) count += __builtin_popcount(_mm256_movemask_ps((__m256)mask.part[i]));
-    return SINGLE ? count : count / 2;
+INLINE bool any_lane(Mask mask) {
+#if defined(__AVX512F__)
+    return !(SINGLE ? _kortestz_mask16_u8(mask.part[0], mask.part[1])
+                    : _kortestz_mask8_u8(mask.part[0], mask.part[1]));
+#elif defined(X86)
+    return X86(movemask_ps)((Register<float>)(mask.part[0] | mask.part[1]));
 #else
-    return -sum_of_lanes(mask);
+    auto words = (Register<uint64_t>)(mask.part[0] | mask.part[1]);
+    return words[0] | words[1];
 #endif
 }
 
@@ -265,6 +305,16 @@ INLINE Vec load(const real* source) { return load_pack<Vec>(source); }
 INLINE Wide load_wide(const double* source) { return load_pack<Wide>(source); }
 INLINE void store(real* destination, Vec v) {
     UNROLLED(i, REGISTERS) std::memcpy(destination + i * REGISTER_LANES, &v.part[i], REGISTER_BYTES);
+}
+
+INLINE void store_where(real* destination, Mask mask, Vec v) {
+#if defined(__AVX512F__)
+    UNROLLED(i, REGISTERS)
+        if (SINGLE) _mm512_mask_storeu_ps(destination + i * REGISTER_LANES, mask.part[i], (__m512)v.part[i]);
+        else _mm512_mask_storeu_pd(destination + i * REGISTER_LANES, mask.part[i], (__m512d)v.part[i]);
+#else
+    store(destination, where(mask, v, load(destination)));
+#endif
 }
 
 INLINE Vec lane_numbers() {
@@ -298,6 +348,10 @@ template <class R> INLINE R from_doubles(const Register<double>* a) {
 
 INLINE Wide widen(Vec a) { EACH(Wide, to_doubles(a.part[SINGLE ? i / 2 : i], i % 2)); }
 INLINE Vec narrow(Wide a) { EACH(Vec, from_doubles<Vec::Part>(a.part + (SINGLE ? 2 * i : i))); }
+
+template <class T = void> INLINE Wide muladd(Wide a, Wide b, Wide c) {
+    EACH(Wide, multiply_add(a.part[i], b.part[i], c.part[i]));
+}
 
 // Adds a's lanes to a running sum, in double precision.
 INLINE Doubles add_exactly(Doubles sum, Vec a) {

@@ -5,35 +5,41 @@
 
 cdef extern from "vec.hpp" nogil:
     ctypedef double real
-    ctypedef size_t word  # an unsigned integer as wide as a real
     ctypedef double Vec
     ctypedef double Wide
     ctypedef double Doubles
     ctypedef size_t Bits
     ctypedef bint Mask
 
-    const bint SINGLE, FUSED, QUICK_DIVISION
+    const bint SINGLE, HAS_FMA, HAS_LOOKUP
     const int LANES, REGISTER_LANES, MANTISSA_BITS, EXPONENT_BIAS
     const real SMALLEST_NORMAL, LARGEST
 
     Bits bits(Vec)
     Vec from_bits(Bits)
+    Mask not_below(Vec, Vec)  # true where either is NaN
     Vec where(Mask, Vec, Vec)
+    Vec keep_if(Mask, Vec)  # and 0 elsewhere
+    Vec zero_if(Mask, Vec)
+    Vec nan_if(Mask, Vec)
     Vec where_negative(Vec, Vec, Vec)  # either, at −0 and NaN
     Vec vmin(Vec, Vec)  # the second, where either is NaN
     Vec vmax(Vec, Vec)
     Vec vsqrt(Vec)
     Vec muladd(Vec, Vec, Vec)
+    Vec lookup(Vec table, Bits index)  # with HAS_LOOKUP: the lane that the low bits number
+    Vec scale_by(Vec, Vec exponent)  # with HAS_LOOKUP: times 2 to the floor of the exponent
 
     Vec lane_numbers()
     double sum_of_lanes(Vec)
     real max_of_lanes(Vec)
     bint any_lane(Mask)
-    int count_lanes(Mask)
+    real first_lane(Vec)
 
     Vec load(const real*)
     Wide load_wide(const double*)
     void store(real*, Vec)
+    void store_where(real*, Mask, Vec)
     bint likely(bint)  # Cython's own macros
     bint unlikely(bint)
     void prefetch "__builtin_prefetch"(const void*)

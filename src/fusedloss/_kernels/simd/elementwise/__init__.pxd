@@ -1,0 +1,1 @@
+# The loop over elements. A formula sees only `api`.

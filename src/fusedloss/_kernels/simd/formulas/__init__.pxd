@@ -1,0 +1,1 @@
+# The mathematics of each loss, and the table that names it.

@@ -1,0 +1,43 @@
+# Whether the label ranks among the first k classes. Ties go to the lower index.
+
+from libc.math cimport INFINITY
+
+from ..math cimport *
+from ..rows.api cimport *
+from ..vec cimport *
+
+
+cdef inline Vec likeliest_target(Row* row) noexcept nogil:
+    """Its first class, or NaN if it holds NaN."""
+    cdef Vec peak = -INFINITY, has_nan = 0, first = -INFINITY
+    cdef Classes k = classes_of(row)
+    while advance(&k):
+        peak, has_nan = vmax(k.target, peak), where(is_nan(k.target), 1, has_nan)
+    peak, has_nan = maximum(&k, peak), maximum(&k, has_nan)
+    k = classes_of(row)
+    while advance(&k):
+        first = vmax(where(k.target == peak, -k.index, -INFINITY), first)
+    return nan_if(has_nan > 0, 0 - maximum(&k, first))
+
+
+cdef inline Vec accuracy(Row* row, const Options* o) noexcept nogil:
+    cdef Vec label = row.label, score
+    if row.has_labels:
+        score = at_label(row)
+    else:
+        label = likeliest_target(row)
+        score = at_class(row, keep_if(label < INFINITY, label))
+    cdef Sum ahead = empty_sum()
+    cdef Classes k = classes_of(row)
+    while advance(&k):
+        add(&ahead, &k, nan_if(is_nan(k.prediction), keep_if(outranks(&k, label, score), 1)))
+    cdef Vec rank = total(&k, ahead)
+    return nan_if(is_nan(rank + label), keep_if(rank < o.top_k, 1))
+
+
+cdef inline Vec unknown_hit(Row* row, const Options* o) noexcept nogil:
+    """For a tally, whose loss may have found the answer in passing."""
+    cdef Vec hit = reported_hit(row)
+    if any_lane(hit < 0):
+        return accuracy(row, o)
+    return hit

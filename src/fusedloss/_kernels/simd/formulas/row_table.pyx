@@ -1,0 +1,46 @@
+"""The formulas over classes by name. Rare options have longer forms of their own."""
+
+from ...job cimport *
+from ..rows.row cimport over_rows
+from .accuracy cimport accuracy, unknown_hit
+from .cross_entropy cimport cross_entropy, extended_cross_entropy
+from .divergence cimport softmax_kl
+from .focal cimport softmax_focal
+from .margin cimport multiclass_hinge
+from .probabilities cimport (
+    brier, check_prediction, check_target, entropy, kl_divergence, log_loss,
+)
+from .row_functions cimport log_softmax, logsumexp, softmax, softmax_stats
+from .table cimport inlined, packed
+
+cdef Formula shared = Formula(NULL, inlined(over_rows, check_prediction),
+                              inlined(over_rows, check_target), inlined(over_rows, unknown_hit), 0)
+cdef Loop log_loss_loop = inlined(over_rows, log_loss)
+cdef Loop stats_loop = inlined(over_rows, softmax_stats)
+cdef int CLASSES = LABELS | DISTRIBUTIONS, MEASURE = ON_PROBABILITIES | SYMMETRIC
+
+
+cdef bytes row(Loop loop, int traits=0):
+    shared.run, shared.traits = loop, traits | OVER_CLASSES
+    return packed(shared)
+
+
+FORMULAS = {
+    "softmax_cross_entropy": row(inlined(over_rows, cross_entropy), CLASSES | WEIGHS_MEAN),
+    "extended_cross_entropy": row(inlined(over_rows, extended_cross_entropy),
+                                  CLASSES | WEIGHS_MEAN),
+    "softmax_focal": row(inlined(over_rows, softmax_focal), CLASSES | REREADS_SOFTMAX),
+    "softmax_kl": row(inlined(over_rows, softmax_kl), TEACHER | REREADS_SOFTMAX),
+    "multiclass_hinge": row(inlined(over_rows, multiclass_hinge), LABELS),
+    "log_loss": row(log_loss_loop, CLASSES | ON_PROBABILITIES),
+    "brier": row(inlined(over_rows, brier), CLASSES | ON_PROBABILITIES),
+    "accuracy": row(inlined(over_rows, accuracy), CLASSES),
+    "logsumexp": row(inlined(over_rows, logsumexp)),
+    "softmax": row(inlined(over_rows, softmax)),
+    "log_softmax": row(inlined(over_rows, log_softmax)),
+    "softmax_stats": row(stats_loop, LABELS),
+    "unlabelled_softmax_stats": row(stats_loop),
+    "entropy": row(inlined(over_rows, entropy), MEASURE),
+    "cross_entropy": row(log_loss_loop, DISTRIBUTIONS | MEASURE),
+    "kl_divergence": row(inlined(over_rows, kl_divergence), DISTRIBUTIONS | MEASURE),
+}

@@ -1,0 +1,1 @@
+# The loop over rows of classes. A formula sees only `api`.

@@ -1,0 +1,231 @@
+# A pass over a row's classes, a vector at a time, and its totals.
+#
+# A ragged row's last vector overlaps the one before. Sums and stores leave the overlap out.
+
+from libc.math cimport INFINITY
+
+from ...job cimport PREDICTION
+from ..column cimport FLUSH
+from ..math cimport is_nan
+from ..prefetch cimport LEAD, Ahead, fetch_ahead
+from ..vec cimport *
+from .panel cimport ADD, MAXIMUM, Merge, Panel, Replay
+from .row cimport Row
+
+cdef struct Classes:
+    Vec prediction
+    Vec logit  # the same, after any cap
+    Vec target  # a distribution, one-hot for a label; or the teacher's logits
+    Vec index, weight
+    Mask is_label
+    # The rest is for the functions of the API.
+    const Row* row
+    Py_ssize_t at, step, seam, end  # offsets. At a seam, sums are flushed, or the row is ragged
+    bint is_seam, overlaps, fetches
+    Mask is_new
+    Ahead next_prediction, next_other
+    Vec scale  # of the derivatives
+    int number, totals  # of this pass, and of the totals taken from it
+
+cdef struct Sum:
+    Vec part, flushed
+
+
+cdef inline Py_ssize_t last_vector(const Row* row) noexcept nogil:
+    return (row.panel.width - 1) * row.stride if row.transposed else row.panel.width - LANES
+
+
+cdef inline Classes scan(Row* row, bint is_due) noexcept nogil:
+    """A quick pass, over the tile at hand alone."""
+    cdef Classes k
+    cdef Py_ssize_t width = row.panel.width if is_due else 0
+    k.row, k.at, k.step = row, -row.stride, -1
+    k.end = width * row.stride if row.transposed else width
+    k.seam = min(FLUSH * row.stride, last_vector(row) + 1, k.end)
+    k.index = (<Vec><real>(row.panel.first - 1) if row.transposed
+               else lane_numbers() + <real>(row.panel.first - LANES))
+    k.overlaps = k.fetches = False
+    k.is_new, k.scale, k.number, k.totals = 0, 1, row.passes, 0
+    k.next_prediction = k.next_other = Ahead(NULL, 0)
+    row.was_read = True
+    return k
+
+
+cdef inline bint next_pass_is_due(const Row* row) noexcept nogil:
+    return likely(row.panel.replay == NULL) or row.passes == row.panel.replay.due
+
+
+cdef inline Ahead later(const Row* row, int role, int which, bint streams) noexcept nogil:
+    cdef const Panel* p = row.panel
+    if not p.fetches:
+        return Ahead(<const char*>row.prediction, 0)
+    if streams:
+        return Ahead(p.batch.address[role][row.line] + p.first * sizeof(real) + LEAD, sizeof(Vec))
+    return Ahead(p.batch.address[role][row.line + p.lead]
+                 + p.lead_class * p.job.operand[role].class_stride, p.steps[which])
+
+
+cdef inline Classes classes_of(Row* row) noexcept nogil:
+    """Starts a pass. The first one keeps memory busy with what comes next."""
+    cdef const Panel* p = row.panel
+    cdef bint streams = (not row.transposed and not row.was_read and p.width * sizeof(real) > 4 * LEAD
+                         and not p.buffer[<int>PREDICTION] and not p.buffer[p.other])
+    cdef Classes k = scan(row, next_pass_is_due(row))
+    if not row.has_fetched:
+        k.fetches = row.has_fetched = True
+        k.next_prediction = later(row, PREDICTION, 0, streams)
+        k.next_other = later(row, p.other, 1, streams)
+    row.passes += 1
+    return k
+
+
+cdef inline bint advance(Classes* k) noexcept nogil:
+    """Moves to the next vector of classes, if there is one. Unused loads compile away."""
+    cdef const Row* row = k.row
+    cdef Py_ssize_t overlap
+    k.at += row.stride
+    k.step += 1
+    k.index = k.index + <real>(1 if row.transposed else LANES)
+    k.is_seam = k.at >= k.seam
+    if unlikely(k.is_seam):
+        if k.at >= k.end:
+            return False
+        overlap = k.at - last_vector(row)
+        k.seam = min(k.at + FLUSH * row.stride, last_vector(row) + 1)
+        if not row.transposed and overlap > 0:
+            k.overlaps, k.at = True, k.at - overlap
+            k.is_new = lane_numbers() >= <real>overlap
+            k.index = k.index - <real>overlap
+    if k.fetches:
+        fetch_ahead(&k.next_prediction)
+        fetch_ahead(&k.next_other)
+    k.prediction, k.logit = load(row.prediction + k.at), load(row.logits + k.at)
+    k.is_label = k.index == row.label
+    k.target = keep_if(k.is_label, 1) if row.has_labels else load(row.target + k.at)
+    if not row.has_class_weights:
+        k.weight = 1
+    elif row.transposed:
+        k.weight = row.class_weight[row.panel.first + k.step]
+    else:
+        k.weight = load(row.class_weight + row.panel.first + k.at)
+    return True
+
+
+# ---- Totals. A pass may have MAX_TOTALS of them. ----
+
+cdef inline Vec over_tiles(Classes* k, Vec value, Merge merge) noexcept nogil:
+    """From this tile's total to the whole row's."""
+    cdef Replay* replay = k.row.panel.replay
+    k.totals += 1
+    if unlikely(replay != NULL):
+        if k.number < replay.due:
+            return replay.known[k.number].value[k.totals - 1]
+        if k.number == replay.due and replay.found:
+            replay.found.value[k.totals - 1], replay.found.merge[k.totals - 1] = value, merge
+    return value
+
+
+cdef inline Sum empty_sum() noexcept nogil:
+    cdef Sum s
+    s.part = s.flushed = 0
+    return s
+
+
+cdef inline void add(Sum* s, const Classes* k, Vec term) noexcept nogil:
+    cdef Vec flushed
+    if unlikely(k.is_seam):
+        if k.overlaps:
+            term = keep_if(k.is_new, term)
+        else:  # the rounding error stays in the part. An infinite sum leaves NaN there
+            flushed = s.flushed + s.part
+            s.part = s.part - (flushed - s.flushed)
+            s.part, s.flushed = keep_if(s.part == s.part, s.part), flushed
+    s.part = s.part + term
+
+
+cdef inline Vec tile_total(const Classes* k, Sum s) noexcept nogil:
+    if k.row.transposed:
+        return s.flushed + s.part
+    return sum_of_lanes(s.flushed + s.part)
+
+
+cdef inline Vec tile_maximum(const Classes* k, Vec running) noexcept nogil:
+    if k.row.transposed:
+        return running
+    return max_of_lanes(running)
+
+
+cdef inline Vec total(Classes* k, Sum s) noexcept nogil:
+    return over_tiles(k, tile_total(k, s), ADD)
+
+
+cdef inline Vec maximum(Classes* k, Vec running) noexcept nogil:
+    """Of a value that the pass has kept raising with `vmax`."""
+    return over_tiles(k, tile_maximum(k, running), MAXIMUM)
+
+
+# ---- Single classes ----
+
+cdef inline Mask outranks(const Classes* k, Vec label, Vec label_score) noexcept nogil:
+    """Ties go to the lower index."""
+    return (k.prediction > label_score) | ((k.prediction == label_score) & (k.index < label))
+
+
+cdef inline Vec largest_prediction(Row* row) noexcept nogil:
+    """A quick pass, which passes over NaN."""
+    cdef Vec largest = -INFINITY
+    cdef Classes k = scan(row, next_pass_is_due(row))
+    row.passes += 1
+    while advance(&k):
+        largest = vmax(k.prediction, largest)
+    return maximum(&k, largest)
+
+
+cdef inline Vec at_class(Row* row, Vec index) noexcept nogil:
+    """The prediction at a class of each row."""
+    cdef Classes k
+    cdef Vec found = -INFINITY
+    if not row.transposed and not row.panel.replay:
+        return row.prediction[<Py_ssize_t>first_lane(index)]
+    if not row.panel.replay:
+        k = scan(row, True)
+        while advance(&k):
+            found = where(k.index == index, k.prediction, found)
+        return found
+    cdef Sum picked = empty_sum()
+    k = classes_of(row)
+    while advance(&k):
+        add(&picked, &k, keep_if(k.index == index, k.prediction))
+    return total(&k, picked)
+
+
+cdef inline Vec at_label(Row* row) noexcept nogil:
+    if unlikely(row.panel.replay != NULL):
+        return row.panel.replay.at_label
+    return at_class(row, row.label)
+
+
+# ---- Derivatives ----
+
+cdef inline Classes derivatives_of(Row* row, Vec loss, Vec factor) noexcept nogil:
+    """Starts the pass that writes both derivatives, times a factor. A NaN loss makes them NaN."""
+    cdef Classes k = classes_of(row)
+    k.scale = nan_if(is_nan(loss), factor * (row.weight * row.grad_scale))
+    if row.panel.replay and k.end:
+        row.panel.replay.wrote = True
+    return k
+
+
+cdef inline void store_derivative(const Classes* k, real* line, Vec derivative) noexcept nogil:
+    if k.row.transposed:
+        store(line + k.at, keep_if(k.row.weight != 0, derivative * k.scale))
+    elif unlikely(k.overlaps):
+        store_where(line + k.at, k.is_new, derivative * k.scale)
+    else:
+        store(line + k.at, derivative * k.scale)
+
+
+cdef inline void write(const Classes* k, Vec grad, Vec hess) noexcept nogil:
+    if unlikely(k.row.wants_hess):
+        store_derivative(k, k.row.hess, hess)
+    store_derivative(k, k.row.grad, grad)

@@ -1,0 +1,76 @@
+# A panel is the rows that the loop hands a formula at once. It is a few lines, in one of two shapes:
+#
+#   plain:       a line is one row, and a vector holds neighbouring classes. For wide rows.
+#   transposed:  a line is LANES rows, and a vector holds one class of each. For narrow rows, and
+#                for a class axis that is not the nearest in memory.
+#
+# A value for each row is a vector in both. In a plain line, all its lanes are the same.
+
+from ...job cimport HESS, OPERANDS, Job
+from ...totals cimport Totals
+from ..column cimport Column
+from ..vec cimport Vec, real
+
+cdef extern from *:
+    """
+    static constexpr int BATCH = 16 * LANES, LOOKAHEAD = 32;
+    """
+    enum:
+        BATCH  # samples whose labels and weights are read together
+        LOOKAHEAD  # lines past a batch, for prefetching
+
+# Scratch buffers. The first four stage the operands of the same numbers.
+cdef enum:
+    MODEL_EXPS = HESS + 1
+    TEACHER_EXPS, CAPPED_LOGITS, BUFFERS
+
+cdef enum:
+    UNKNOWN = -1  # a hit that the formula could not tell in passing
+    MAX_PASSES = 10
+    MAX_TOTALS = 6  # in one pass
+
+cdef struct Batch:
+    double staged_targets[BATCH]
+    real staged_weights[BATCH]
+    real label[BATCH]
+    real weight[BATCH]  # 0 for a sample that does not count
+    real output[<int>OPERANDS][BATCH]
+    # The lines that hold a sample that counts: where they start in the batch, and in each operand.
+    int place[BATCH + LOOKAHEAD]
+    char* address[<int>HESS + 1][BATCH + LOOKAHEAD]
+    Column targets
+    Py_ssize_t start, count
+
+# How the totals of a long row's tiles combine.
+cdef enum Merge:
+    NO_TOTAL, ADD, MAXIMUM
+    SOFTMAX  # of a sum of exponentials, whose shift is the next total
+
+cdef struct PassTotals:
+    Vec value[<int>MAX_TOTALS]
+    Merge merge[<int>MAX_TOTALS]
+
+# A long row's formula is run on each tile once for each of its passes. Earlier passes are skipped,
+# and their totals are known. Later ones are skipped too.
+cdef struct Replay:
+    Vec at_label
+    const PassTotals* known
+    PassTotals* found  # by this tile. NULL in the run that skips every pass, and concludes
+    int due, passes
+    bint wrote
+
+cdef struct Panel:
+    const Job* job
+    Batch* batch
+    Totals* totals
+    int first_line, lines
+    Py_ssize_t first, width  # the tile's classes
+    real* buffer[<int>BUFFERS]  # NULL where there is none
+    bint caches_in_grad  # exponentials wait in the gradient's own memory
+    int result  # the output that gets what the formula returns
+    # What to prefetch: the prediction and one other operand, so many lines on, from this class.
+    bint fetches
+    int other, lead
+    Py_ssize_t lead_class
+    Py_ssize_t steps[2]
+    Replay* replay  # NULL unless the row is long

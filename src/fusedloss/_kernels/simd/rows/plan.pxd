@@ -1,0 +1,91 @@
+# Chooses the shape of a job's panels, and the scratch that they need.
+
+from libc.stdlib cimport llabs
+
+from ...job cimport *
+from ..staging.boxes cimport holds
+from ..vec cimport LANES, Vec, real
+from .panel cimport (
+    BATCH, BUFFERS, CAPPED_LOGITS, MAX_PASSES, MODEL_EXPS, TEACHER_EXPS, Batch, PassTotals,
+)
+
+cdef enum:
+    PANEL_BYTES = 16384  # so that later passes find the panel in the first-level cache
+    TILE_BYTES = 131072
+    WAVE = 128  # tiles that threads share at once
+
+# A thread's scratch starts with these.
+cdef struct Scratch:
+    Batch batch
+    Vec buffers[1]
+
+cdef struct LongRowTotals:
+    PassTotals known[<int>MAX_PASSES]
+    PassTotals found[<int>WAVE]
+
+
+cdef inline bint has_outer_classes(const Operand* x) noexcept nogil:
+    return 0 < llabs(x.strides[0]) < llabs(x.class_stride)
+
+
+cdef inline bint is_staged(const Job* job, int role) noexcept nogil:
+    cdef const Operand* x = &job.operand[role]
+    if not x.data or role == TARGET and not has_target_rows(job):
+        return False
+    return job.plan.transposed or not (holds(x, sizeof(real)) and x.class_stride == sizeof(real))
+
+
+cdef inline int rows_in_line(const Plan* plan) noexcept nogil:
+    return LANES if plan.transposed else 1
+
+
+cdef inline bint caches_in_grad(const Job* job) noexcept nogil:
+    return has(job, GRAD) and job.plan.tiles == 1 and (
+        is_staged(job, GRAD) or job.operand[<int>GRAD].data != job.operand[<int>PREDICTION].data)
+
+
+cdef inline Py_ssize_t buffers_bytes(const Plan* plan) noexcept nogil:
+    cdef int buffer, count = 0
+    for buffer in range(BUFFERS):
+        count += plan.buffers >> buffer & 1
+    return count * plan.capacity * sizeof(real)
+
+
+cdef inline void plan_rows(Job* job) noexcept nogil:
+    cdef Plan* plan = &job.plan
+    cdef const Operand* z = &job.operand[<int>PREDICTION]
+    cdef bint outer = has_outer_classes(z) and z.shape[0] >= LANES // 2
+    # Below this width, a row's own overhead costs more than transposing it.
+    plan.transposed = job.classes < min(4 * LANES, 64) or outer
+    cdef Py_ssize_t class_bytes = rows_in_line(plan) * sizeof(real)
+    cdef Py_ssize_t line_bytes = job.classes * class_bytes, lines = PANEL_BYTES // line_bytes
+
+    # A row that is used where it lies needs no tiles until it outgrows the second-level cache.
+    cdef bint stages_input = is_staged(job, PREDICTION) or is_staged(job, TARGET)
+    cdef Py_ssize_t longest = (4 if plan.transposed else 2 if stages_input else 17) * TILE_BYTES
+    plan.tile = TILE_BYTES // class_bytes if line_bytes > longest else job.classes
+    plan.tiles = job.classes // plan.tile
+    if outer and plan.tiles == 1:  # memory delivers short runs slowly
+        lines = max(lines, min(<Py_ssize_t>(256 // sizeof(Vec)), longest // line_bytes))
+    lines = min(lines, BATCH // rows_in_line(plan), parts(job.samples, rows_in_line(plan)))
+    plan.lines = max(1, lines)
+    plan.batch = plan.lines * rows_in_line(plan)
+
+    cdef Py_ssize_t widest = job.classes - (plan.tiles - 1) * plan.tile
+    if plan.transposed:
+        plan.pitch = (plan.lines | 1) * LANES  # a power of two would crowd a few cache sets
+        plan.capacity = plan.pitch * widest
+    else:
+        plan.pitch = round_up(widest, LANES)
+        plan.capacity = plan.pitch * plan.lines
+
+    cdef int role
+    cdef bint caches = plan.tiles == 1 and (plan.transposed or line_bytes <= 2 * TILE_BYTES)
+    cdef bint rereads = has(job, GRAD) or has_trait(job, REREADS_SOFTMAX) and has_target_rows(job)
+    plan.buffers = ((caches and rereads and not caches_in_grad(job)) << MODEL_EXPS
+                    | (caches and job.target_kind == TEACHER) << TEACHER_EXPS
+                    | (job.options.softcap != 0) << CAPPED_LOGITS)
+    for role in range(HESS + 1):
+        plan.buffers |= is_staged(job, role) << role
+    plan.scratch_bytes = (sizeof(Scratch) + buffers_bytes(plan)
+                          + (plan.tiles > 1) * sizeof(LongRowTotals))

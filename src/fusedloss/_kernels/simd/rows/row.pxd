@@ -1,0 +1,128 @@
+# A formula's view of one line of a panel, and the loop that is inlined with it.
+
+from ...job cimport *
+from ...options cimport Options
+from ...totals cimport refuse
+from ..column cimport minus
+from ..math cimport Rate, first_true_lane, rate_of
+from ..vec cimport LANES, Mask, Vec, any_lane, first_lane, likely, load, real, store
+from .panel cimport MODEL_EXPS, TEACHER_EXPS, Panel
+
+cdef struct Row:
+    Vec label
+    Vec target_weight  # the label's class weight, or Σ weight·target
+    Py_ssize_t classes
+    bint has_labels, has_class_weights, wants_grad, wants_hess
+    # The rest is for the functions of the API.
+    const Panel* panel
+    int line, place, passes
+    bint transposed, was_read, has_fetched, counts_hits
+    Py_ssize_t stride  # from one vector of classes to the next
+    const real* prediction
+    const real* logits  # the prediction, after any cap
+    const real* target
+    const real* class_weight
+    real* grad
+    real* hess
+    real* model_exps
+    real* teacher_exps
+    Vec weight
+    double grad_scale, inv_temperature, softcap
+    Rate rate
+
+ctypedef Vec (*RowFormula)(Row*, const Options*) noexcept nogil
+
+
+cdef inline Vec read(const Row* row, const real* column) noexcept nogil:
+    if row.transposed:
+        return load(column + row.place)
+    return column[row.place]
+
+
+cdef inline bint is_settled(const Row* row) noexcept nogil:
+    """Whether every total so far is that of the whole row."""
+    return (likely(row.panel.replay == NULL)
+            or not row.panel.replay.found and row.passes <= row.panel.replay.due)
+
+
+cdef inline void put(const Row* row, int output, Vec value) noexcept nogil:
+    """Sets one of the row's outputs."""
+    cdef real* place = row.panel.batch.output[output] + row.place
+    if is_settled(row) and row.transposed:
+        store(place, value)
+    elif is_settled(row):
+        place[0] = first_lane(value)
+
+
+cdef inline Vec reported_hit(const Row* row) noexcept nogil:
+    """Negative where it is not known."""
+    return read(row, row.panel.batch.output[<int>HIT])
+
+
+cdef inline Mask counted(const Row* row, Mask mask) noexcept nogil:
+    """Only a transposed line holds rows that do not count."""
+    return mask & (row.weight != 0) if row.transposed else mask
+
+
+cdef inline void refuse_if(const Row* row, Mask bad, int operand) noexcept nogil:
+    if any_lane(counted(row, bad)) and is_settled(row):
+        refuse(row.panel.totals, operand,
+               row.panel.batch.start + row.place + first_true_lane(counted(row, bad)))
+
+
+cdef inline Vec minus_target(const Row* row, Vec x) noexcept nogil:
+    """For a target with one value a row. It is subtracted before anything is rounded."""
+    if row.transposed:
+        return minus(x, row.panel.batch.targets, row.place)
+    if row.panel.batch.targets.wide:
+        return first_lane(x) - row.panel.batch.targets.wide[row.place]
+    return x - row.panel.batch.targets.narrow[row.place]
+
+
+cdef inline real* values_of(const Row* row, int role, Py_ssize_t offset) noexcept nogil:
+    cdef const Panel* p = row.panel
+    if row.transposed or p.buffer[role]:
+        return p.buffer[role] + offset
+    return <real*>p.batch.address[role][row.line] + p.first
+
+
+cdef inline void run_lines(RowFormula formula, const Panel* panel, bint transposed) noexcept nogil:
+    cdef Panel p = panel[0]  # copies, which no store can be feared to change
+    cdef Options o = p.job.options
+    cdef Py_ssize_t pitch = p.job.plan.pitch, offset
+    cdef bint has_target = has_target_rows(p.job)
+    cdef Row row
+    cdef int j
+    row.panel, row.transposed, row.classes = &p, transposed, p.job.classes
+    row.stride = pitch if transposed else LANES
+    row.has_labels, row.counts_hits = p.job.target_kind == LABELS, p.job.counts_hits
+    row.class_weight = <const real*>p.job.class_weight
+    row.has_class_weights = row.class_weight != NULL
+    row.wants_grad, row.wants_hess = has(p.job, GRAD), has(p.job, HESS)
+    row.grad_scale, row.inv_temperature = p.job.grad_scale, o.inv_temperature
+    row.rate = rate_of(o.inv_temperature)
+    for j in range(p.lines):
+        row.line, offset = p.first_line + j, j * (LANES if transposed else pitch)
+        row.place = p.batch.place[row.line]
+        row.passes, row.was_read, row.has_fetched, row.softcap = 0, False, False, 0
+        row.prediction = row.logits = values_of(&row, PREDICTION, offset)
+        row.target = values_of(&row, TARGET if has_target else PREDICTION, offset)
+        row.grad = values_of(&row, GRAD, offset) if row.wants_grad else NULL
+        row.hess = values_of(&row, HESS, offset) if row.wants_hess else NULL
+        row.model_exps = row.grad if p.caches_in_grad else p.buffer[<int>MODEL_EXPS]
+        row.teacher_exps = p.buffer[<int>TEACHER_EXPS]
+        row.label, row.weight = read(&row, p.batch.label), read(&row, p.batch.weight)
+        row.target_weight = 1
+        if row.has_class_weights:
+            row.target_weight = read(&row, p.batch.output[<int>DENOMINATOR])
+        put(&row, p.result, formula(&row, &o))
+        if p.replay:
+            p.replay.passes = row.passes
+
+
+cdef inline void over_rows(RowFormula formula, void* panel) noexcept nogil:
+    """Each shape of line gets a copy of the formula."""
+    if (<Panel*>panel).job.plan.transposed:
+        run_lines(formula, <Panel*>panel, True)
+    else:
+        run_lines(formula, <Panel*>panel, False)

@@ -1,0 +1,185 @@
+# The softmax that the formulas on logits share.
+
+from libc.math cimport INFINITY
+
+from ...job cimport HIT
+from ..math cimport exp_of_difference, is_nan, log1p, tanh, vabs
+from ..vec cimport *
+from .classes cimport (
+    Classes, Sum, add, advance, at_label, classes_of, empty_sum, maximum, next_pass_is_due,
+    over_tiles, scan, tile_maximum, tile_total, total,
+)
+from .panel cimport CAPPED_LOGITS, MAXIMUM, SOFTMAX, UNKNOWN
+from .row cimport Row, counted, put
+
+# p = e / (1 + rest), for e = exp((z − shift)/T). One class has e = 1, and keeping that out of the
+# sum keeps the tails.
+cdef struct Softmax:
+    Vec shift, rest
+    Vec inverse, log_sum  # of 1 + rest; NaN if the row has no softmax
+    Vec largest, others  # the largest e, and the sum without it
+    const real* logits
+    real* exps  # where the first pass leaves e for later ones, or NULL
+
+# A class's probability, its complement, and its logarithm, each to full relative accuracy.
+cdef struct Probability:
+    Vec p, q, log_p
+
+
+cdef inline Vec difference(Vec z, Vec shift) noexcept nogil:
+    """z − shift, which is 0 where both are the same infinity."""
+    return keep_if(z != shift, z - shift)
+
+
+cdef inline Vec logit(const Classes* k, const Softmax* f) noexcept nogil:
+    return load(f.logits + k.at)
+
+
+cdef inline Vec gap(const Classes* k, const Softmax* f) noexcept nogil:
+    """From the class's logit up to the largest. It hides NaN, which `log_sum` has."""
+    return vmax(f.shift - logit(k, f), 0)
+
+
+cdef inline Vec exponential(const Classes* k, const Softmax* f) noexcept nogil:
+    if likely(f.exps != NULL):
+        return load(f.exps + k.at)
+    return exp_of_difference(difference(logit(k, f), f.shift), k.row.rate)
+
+
+cdef inline Probability probability(const Classes* k, const Softmax* f) noexcept nogil:
+    """p is 0 where it, or a derivative of its size, would be subnormal, which is slow."""
+    cdef Probability c
+    cdef Vec e = exponential(k, f)
+    cdef Vec least = vmin(SMALLEST_NORMAL / vmin(1, vabs(k.scale)), 1e-20) * (1 + f.rest)
+    c.p = keep_if(not_below(e, least), e) * f.inverse
+    c.q = ((f.largest - e) + f.others) * f.inverse
+    c.log_p = muladd(gap(k, f), -k.row.inv_temperature, -f.log_sum)
+    return c
+
+
+cdef inline Vec log_partition(const Row* row, const Softmax* f) noexcept nogil:
+    """log Σ exp(z/T), which has a limit where the softmax has none."""
+    return nan_if(is_nan(f.rest), muladd(f.shift, row.inv_temperature,
+                                         keep_if(vabs(f.shift) != INFINITY, f.log_sum)))
+
+
+cdef inline Softmax softmax_from(Vec shift, Vec rest) noexcept nogil:
+    cdef Softmax f
+    f.shift, f.rest, f.largest, f.others = shift, rest, 1, rest
+    f.logits = f.exps = NULL
+    if unlikely(any_lane(vabs(shift) == INFINITY)):  # only a single +inf has a limit
+        rest = nan_if((shift == -INFINITY) | ((shift == INFINITY) & (rest > 0)), rest)
+    f.inverse, f.log_sum = 1 / (1 + rest), log1p(rest)
+    return f
+
+
+cdef inline void report_hit(const Row* row, Mask label_on_top, Vec rest) noexcept nogil:
+    """Saves `accuracy` a pass, unless the label may share the top."""
+    if row.counts_hits and row.has_labels and not row.softcap:
+        put(row, HIT, where(label_on_top, where(rest < 1, 1, UNKNOWN), keep_if(is_nan(rest), UNKNOWN)))
+
+
+cdef inline Softmax find_softmax(Row* row, const real* logits, real* exps) noexcept nogil:
+    """Each tile of a long row is shifted by its own maximum, so that it is read only once."""
+    cdef Sum below = empty_sum(), ties = empty_sum()
+    cdef Vec max_logit = -INFINITY, z, e, rest
+    cdef Classes k = scan(row, next_pass_is_due(row))
+    while advance(&k):
+        max_logit = vmax(load(logits + k.at), max_logit)
+    max_logit = tile_maximum(&k, max_logit)
+    k = classes_of(row)
+    while advance(&k):
+        z = load(logits + k.at)
+        e = exp_of_difference(z - max_logit, row.rate)
+        if exps:
+            store(exps + k.at, where(z != max_logit, e, 1))
+        add(&below, &k, keep_if(z != max_logit, e))
+        add(&ties, &k, zero_if(z != max_logit, 1))
+    rest = over_tiles(&k, tile_total(&k, below) + (tile_total(&k, ties) - 1), SOFTMAX)
+    cdef Softmax f = softmax_from(over_tiles(&k, max_logit, MAXIMUM), rest)
+    f.logits, f.exps = logits, exps
+    return f
+
+
+cdef inline Softmax softmax_of(Row* row) noexcept nogil:
+    """Of the prediction. Its shift is the largest logit."""
+    cdef Softmax f = find_softmax(row, row.logits, row.model_exps)
+    if row.counts_hits and row.has_labels:
+        report_hit(row, at_label(row) == f.shift, f.rest)
+    return f
+
+
+cdef inline Softmax teacher_softmax_of(Row* row) noexcept nogil:
+    return find_softmax(row, row.target, row.teacher_exps)
+
+
+cdef inline Vec sum_rivals(Row* row, Vec shift, bint careful, Vec* max_logit) noexcept nogil:
+    """Σ e over all classes but the label."""
+    cdef Sum rivals = empty_sum()
+    cdef Vec e, largest = -INFINITY
+    cdef Classes k = classes_of(row)
+    while advance(&k):
+        e = exp_of_difference(difference(k.logit, shift) if careful else k.logit - shift, row.rate)
+        if row.model_exps:
+            store(row.model_exps + k.at, e)
+        add(&rivals, &k, keep_if(k.index != row.label, e))
+        largest = vmax(k.logit, largest)
+    if not careful:
+        max_logit[0] = maximum(&k, largest)
+    return total(&k, rivals)
+
+
+cdef inline Probability softmax_at_label(Row* row, Softmax* f) noexcept nogil:
+    """The label's probability, from one pass: its own logit serves as the shift, unless it is far
+    below the largest. Of the other classes, `f` then gives p, and q if a Hessian is wanted."""
+    cdef Probability label
+    cdef Vec z = capped(row, at_label(row)), max_logit, shift, own
+    cdef Vec rivals = sum_rivals(row, z, False, &max_logit)
+    cdef Mask far = ~((max_logit - z) * row.inv_temperature < 40)
+    if likely(not any_lane(counted(row, far))):
+        f[0] = softmax_from(z, rivals)
+        label.p, label.log_p = f.inverse, 0 - f.log_sum
+    else:
+        shift = where(far, max_logit, z)
+        rivals = sum_rivals(row, shift, True, NULL)
+        own = exp_of_difference(difference(z, shift), row.rate)
+        f[0] = softmax_from(shift, rivals + (own - 1))
+        label.p = own * f.inverse
+        label.log_p = difference(z, shift) * row.inv_temperature - f.log_sum
+    f.logits, f.exps, label.q = row.logits, row.model_exps, rivals * f.inverse
+    report_hit(row, z == max_logit, f.rest)
+    if unlikely(row.wants_hess):
+        find_others(row, f, max_logit)
+    return label
+
+
+cdef inline void find_others(Row* row, Softmax* f, Vec max_logit) noexcept nogil:
+    cdef Sum below = empty_sum(), ties = empty_sum()
+    cdef Classes k = classes_of(row)
+    cdef Vec e
+    f.largest = exp_of_difference(difference(max_logit, f.shift), row.rate)
+    while advance(&k):
+        e = exponential(&k, f)
+        add(&below, &k, keep_if(e != f.largest, e))
+        add(&ties, &k, zero_if(e != f.largest, 1))
+    f.others = total(&k, below)
+    f.others = muladd(total(&k, ties) - 1, f.largest, f.others)
+
+
+# ---- A cap on the logits: c·tanh(z/c) ----
+
+cdef inline Vec capped(const Row* row, Vec z) noexcept nogil:
+    if not row.softcap:
+        return z
+    return where(z == -INFINITY, z, row.softcap * tanh(z * (1 / row.softcap)))
+
+
+cdef inline void cap_logits(Row* row, double softcap) noexcept nogil:
+    """From here on, the softmax is that of the capped logits. A cap of 0 stands for none."""
+    cdef real* logits = row.panel.buffer[<int>CAPPED_LOGITS]
+    if not softcap:
+        return
+    cdef Classes k = scan(row, True)
+    row.softcap, row.logits = softcap, logits
+    while advance(&k):
+        store(logits + k.at, capped(row, k.prediction))

@@ -1,0 +1,168 @@
+# Runs a formula on a panel, staging its tile. Rows of many tiles take a round for each of the
+# formula's passes, in which any thread may take any tile. The tiles' totals are merged pairwise, in
+# a tree that depends on their number alone.
+
+from ...job cimport *
+from ...totals cimport refuse
+from ..math cimport exp_nonpositive
+from ..prefetch cimport LEAD
+from ..staging.boxes cimport Box, exchange, gather
+from ..staging.copying cimport Grid, turned
+from ..vec cimport LANES, Mask, Vec, keep_if, load, muladd, real, vmax, vmin, where
+from .panel cimport *
+from .plan cimport (
+    WAVE, LongRowTotals, Scratch, buffers_bytes, has_outer_classes, rows_in_line,
+)
+
+
+cdef inline void divide_scratch(Panel* p, char* scratch) noexcept nogil:
+    cdef real* free = <real*>(<Scratch*>scratch).buffers
+    cdef int buffer
+    for buffer in range(BUFFERS):
+        p.buffer[buffer] = NULL
+        if p.job.plan.buffers >> buffer & 1:
+            p.buffer[buffer], free = free, free + p.job.plan.capacity
+
+
+cdef inline void stage(const Panel* p, int role) noexcept nogil:
+    """Moves the tile between an operand and its buffer, a run of neighbouring lines at a time."""
+    cdef const Plan* plan = &p.job.plan
+    cdef const int* place = p.batch.place + p.first_line
+    cdef int j = 0, stop, rows = rows_in_line(plan)
+    cdef Grid grid = Grid(NULL, plan.pitch * sizeof(real), sizeof(real))
+    while p.buffer[role] and j < p.lines:
+        stop = j + 1
+        while stop < p.lines and place[stop] == place[stop - 1] + rows:
+            stop += 1
+        grid.data = <char*>(p.buffer[role] + j * (LANES if plan.transposed else plan.pitch))
+        exchange(&p.job.operand[role],
+                 Box(p.batch.start + place[j], min((stop - j) * rows, p.batch.count - place[j]),
+                     p.first, p.width),
+                 turned(grid) if plan.transposed else grid, sizeof(real), role < GRAD)
+        j = stop
+
+
+cdef inline Py_ssize_t fetch_step(const Job* job, int role) noexcept nogil:
+    cdef const Operand* x = &job.operand[role]
+    return x.class_stride * (1 if job.plan.transposed and has_outer_classes(x) else LANES)
+
+
+cdef inline void plan_fetches(Panel* p) noexcept nogil:
+    """Staged lines are fetched a panel ahead, and others at least LEAD bytes."""
+    cdef const Job* job = p.job
+    p.other = TARGET if has_target_rows(job) else GRAD if has(job, GRAD) else PREDICTION
+    p.steps[0] = fetch_step(job, PREDICTION)
+    p.steps[1] = fetch_step(job, p.other) if p.other != PREDICTION else 0
+    p.lead_class = 0
+    p.lead = min(job.plan.lines if p.buffer[<int>PREDICTION] or job.target_kind == DISTRIBUTIONS
+                 else parts(LEAD, job.classes * sizeof(real)), LOOKAHEAD)
+
+
+cdef inline void open_tile(Panel* p, Py_ssize_t tile) noexcept nogil:
+    cdef const Job* job = p.job
+    p.first = tile * job.plan.tile
+    p.width = job.plan.tile if tile + 1 < job.plan.tiles else job.classes - p.first
+    if job.stage >= COMPUTE or has_trait(job, ON_PROBABILITIES):
+        stage(p, PREDICTION)
+    stage(p, TARGET)
+
+
+cdef inline void close_tile(const Panel* p) noexcept nogil:
+    stage(p, GRAD)
+    stage(p, HESS)
+
+
+# ---- Long rows ----
+
+cdef struct Round:
+    const Panel* panel
+    Loop loop
+    char* scratch
+    LongRowTotals* totals
+    Py_ssize_t first_tile
+
+
+cdef inline void run_tile(void* context, Py_ssize_t task, char* scratch) noexcept nogil:
+    cdef const Round* round = <Round*>context
+    cdef Panel p = round.panel[0]
+    cdef Replay replay = p.replay[0]
+    cdef int n
+    p.replay, replay.found = &replay, round.totals.found + task
+    for n in range(MAX_TOTALS):
+        replay.found.merge[n] = NO_TOTAL
+    divide_scratch(&p, scratch)
+    open_tile(&p, round.first_tile + task)
+    p.lead, p.lead_class = 0, p.first + p.width
+    round.loop(&p)
+    if replay.wrote:
+        close_tile(&p)
+
+
+cdef inline void merge_tiles(PassTotals* a, const PassTotals* b, const Job* job) noexcept nogil:
+    cdef Vec high, low, ratio
+    cdef Mask first
+    cdef int n
+    for n in range(MAX_TOTALS):
+        if a.merge[n] == ADD:
+            a.value[n] = a.value[n] + b.value[n]
+        elif a.merge[n] == MAXIMUM:
+            a.value[n] = vmax(a.value[n], b.value[n])
+        elif a.merge[n] == SOFTMAX:
+            first = a.value[n + 1] >= b.value[n + 1]
+            high, low = vmax(a.value[n + 1], b.value[n + 1]), vmin(a.value[n + 1], b.value[n + 1])
+            ratio = exp_nonpositive(keep_if(low != high, low - high) * job.options.inv_temperature)
+            a.value[n] = muladd(1 + where(first, b.value[n], a.value[n]), ratio,
+                                where(first, a.value[n], b.value[n]))
+
+
+cdef inline bint run_tiles(Round* round, Py_ssize_t first, Py_ssize_t count,
+                           PassTotals* merged) noexcept nogil:
+    """Returns False if it was interrupted."""
+    cdef const Job* job = round.panel.job
+    cdef PassTotals later
+    cdef PassTotals* found = round.totals.found
+    cdef Py_ssize_t i, distance = 1
+    if count > WAVE:
+        if not (run_tiles(round, first, count // 2, merged)
+                and run_tiles(round, first + count // 2, count - count // 2, &later)):
+            return False
+        merge_tiles(merged, &later, job)
+        return True
+    round.first_tile = first
+    if job.team and not job.team.run(job.team, run_tile, round, count):
+        return False
+    for i in range(0 if job.team else count):
+        run_tile(round, i, round.scratch)
+    while distance < count:
+        i = 0
+        while i + distance < count:
+            merge_tiles(found + i, found + i + distance, job)
+            i += 2 * distance
+        distance *= 2
+    merged[0] = found[0]
+    return True
+
+
+cdef inline void run_long_line(Loop loop, Panel* p, char* scratch) noexcept nogil:
+    cdef const Job* job = p.job
+    cdef Round round = Round(p, loop, scratch, NULL, 0)
+    cdef Replay replay
+    cdef real labelled[BATCH]
+    cdef int place = p.batch.place[p.first_line], lane, row
+    round.totals = <LongRowTotals*>(scratch + sizeof(Scratch) + buffers_bytes(&job.plan))
+    for lane in range(LANES):
+        row = min(place + lane % rows_in_line(&job.plan), p.batch.count - 1)
+        gather(&job.operand[<int>PREDICTION], Box(p.batch.start + row, 1, <Py_ssize_t>p.batch.label[row], 1),
+               Grid(<char*>(labelled + lane), sizeof(real), sizeof(real)))
+    replay.at_label, replay.known = load(labelled), round.totals.known
+    replay.found = NULL
+    replay.due, replay.wrote = 0, False
+    p.replay, p.first, p.width = &replay, 0, 0
+    loop(p)
+    while replay.due < replay.passes and not p.totals.is_refused:
+        if not run_tiles(&round, 0, job.plan.tiles, round.totals.known + replay.due):
+            refuse(p.totals, PREDICTION, p.batch.start)  # which stops the task
+            break
+        replay.due += 1
+        loop(p)
+    p.replay = NULL

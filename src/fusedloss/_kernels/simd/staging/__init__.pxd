@@ -1,0 +1,1 @@
+# Brings any type, stride or byte order through a small buffer.
