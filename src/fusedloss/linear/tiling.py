@@ -115,7 +115,9 @@ class TiledKernel:
         sums = np.zeros(5)
         for tile, room in samples.tiles(self.layer.classes, VALUE_BYTES):
             logits = self.layer.forward(tile.rows, room)
-            sums += self.loss.tally(logits, tile.target, tile.weights, threads=self.layer.threads)[:5]
+            sums += self.loss.tally(logits, tile.target, tile.weights, threads=self.layer.threads)[
+                :5
+            ]
         return tuple(sums.tolist())
 
     def derivatives(

@@ -36,7 +36,10 @@ class Logistic(ElementwiseLoss):
     label_smoothing: float = 0.0
 
     def _build(self) -> Kernel:
-        pos_weight, smoothing = self._per_column("pos_weight"), self._number("label_smoothing", 0, 1)
+        pos_weight, smoothing = (
+            self._per_column("pos_weight"),
+            self._number("label_smoothing", 0, 1),
+        )
         return self._kernel(
             "weighted_logistic" if self.pos_weight != 1 or smoothing else "logistic",
             UNIT_TARGET._replace(column_option="pos_weight"),

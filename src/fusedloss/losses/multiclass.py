@@ -209,9 +209,7 @@ class Brier(ClassLoss):
     ignore_index: int | None = None
 
     def _build(self) -> Kernel:
-        return self._kernel(
-            rules=Rules(for_logits=FOR_LOGITS, for_one_score=_binary("mse", "MSE"))
-        )
+        return self._kernel(rules=Rules(for_logits=FOR_LOGITS, for_one_score=_binary("mse", "MSE")))
 
     def _best_constant(self, fit: ConstantFit) -> Vector:
         shares = fit.target_mean()
