@@ -48,22 +48,21 @@ cdef class Numbering:
         cdef Py_ssize_t[::1] numbers = result
         cdef Py_ssize_t i
         cdef Slot* slot
-        with nogil:
-            if self.slots.empty():
-                self.rehash(8)
-            for i in range(keys.shape[0]):
-                slot = find(self.slots.data(), self.bits, keys[i])
-                numbers[i] = slot.number if slot.number >= 0 else self.insert(slot, keys[i])
+        if self.slots.empty():
+            self.rehash(8)
+        for i in range(keys.shape[0]):
+            slot = find(self.slots.data(), self.bits, keys[i])
+            numbers[i] = slot.number if slot.number >= 0 else self.insert(slot, keys[i])
         return result
 
-    cdef Py_ssize_t insert(self, Slot* slot, int64_t key) except -1 nogil:
+    cdef Py_ssize_t insert(self, Slot* slot, int64_t key) except -1:
         self.seen.push_back(key)
         slot[0] = Slot(key, self.seen.size() - 1)
         if 2 * self.seen.size() > self.slots.size():
             self.rehash(self.bits + 1)
         return self.seen.size() - 1
 
-    cdef int rehash(self, int bits) except -1 nogil:
+    cdef int rehash(self, int bits) except -1:
         cdef size_t number
         cdef int64_t key
         self.slots.assign(<size_t>1 << bits, Slot(0, -1))

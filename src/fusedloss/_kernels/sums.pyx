@@ -360,7 +360,7 @@ cdef class Table:
         tasks.entries_each, tasks.table_size = tasks.block.entries, size
         tasks.tables = self.groups.data()
         if size <= FEW_GROUPS and columns[LOSS].size > TASK_SAMPLES:
-            tasks.entries_each = max(TASK_SAMPLES // tasks.block.width, 64 * size - 63)
+            tasks.entries_each = max(TASK_SAMPLES // tasks.block.width, 64 * (size - 1), 1)
             count = (tasks.block.entries - 1) // tasks.entries_each + 1
             copies.resize(count * size, EMPTY)
             tasks.tables = copies.data()

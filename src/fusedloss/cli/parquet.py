@@ -34,7 +34,7 @@ class ParquetColumns(FileArray):
             first = self._converted(schema.empty_table())
         super().__init__(file, (length, *first.shape[1:]))
         self._reader: Generator[NDArray[Any], None, None] | None = None
-        self._start, self._rows = 0, first[:0]  # the rows that have been read and not passed
+        self._start, self._rows = 0, first[:0].copy()  # the rows that have been read and not passed
 
     def _batches(self, rows: int) -> Generator[NDArray[Any], None, None]:
         with self.file.open() as stream:

@@ -63,9 +63,9 @@ class Batch:
     @cached_property
     def layout(self) -> Layout:
         shapes = {name: array.shape for name, array in self.arrays.items()}
-        return line_up(self.loss, shapes, bool(self.names.keys() - {"target", "sample_weight"}))
+        return line_up(self.loss, shapes, bool(self.names))
 
-    @property
+    @cached_property
     def shape(self) -> Shape:
         """That of the samples."""
         shape = self.prediction.shape

@@ -21,7 +21,7 @@ class Layout(NamedTuple):
     samples: list[int]
     """The prediction's axes but for that of the classes. The first one runs over the entries."""
     cuttable: list[int]
-    """Those of them along which a batch may end."""
+    """Those of them that may be cut. Columns with names, or options of their own, stay together."""
 
 
 def sample_axes(loss: Loss, ndim: int) -> list[int]:
@@ -33,9 +33,7 @@ def line_up(loss: Loss, shapes: Mapping[str, Shape], has_names: bool = False) ->
     """Return the layout, or raise the loss's own error. The prediction comes first in `shapes`."""
     (first, prediction), target = next(iter(shapes.items())), shapes["target"]
     samples = sample_axes(loss, len(prediction))
-    # Columns that have names, or options of their own, stay together.
-    has_columns = has_names or loss.columns is not None
-    cuttable = samples[:-1] if has_columns and loss.class_axis is None else samples
+    cuttable = [axis for axis in _free_axes(loss, samples) if not (has_names and axis == 1)]
     axes = dict(zip((first, "target"), _fit(loss, prediction, target), strict=True))
     for name, shape in shapes.items():
         if name in ("sample_weight", "by"):
@@ -51,10 +49,15 @@ def line_up(loss: Loss, shapes: Mapping[str, Shape], has_names: bool = False) ->
     return Layout(axes, samples, cuttable)
 
 
+def _free_axes(loss: Loss, samples: list[int]) -> list[int]:
+    """Those of any length. An option with an entry for each column fixes the last."""
+    return samples[:-1] if loss.class_axis is None and loss.columns is not None else samples
+
+
 def _fit(loss: Loss, *shapes: Shape) -> list[Axes]:
     """The axes of a prediction, a target and perhaps weights."""
     samples = sample_axes(loss, len(shapes[0]))
-    emptied = samples[:-1] if loss.class_axis is None and loss.columns is not None else samples
+    emptied = _free_axes(loss, samples)
     try:
         layout = _match_axes(samples, *shapes)
         # The same call with no samples costs nothing, and finds every other misfit.
