@@ -121,8 +121,19 @@ def test_binary_cross_entropy_options(reduction):
         options = {"weight": weight, "reduction": reduction}
         for pos_weight in [None, 3 * uniform(), 3 * uniform(1)]:
             check(BCE, logits, target, pos_weight=pos_weight, **options)
-        for per_class in [uniform(3), uniform(3, 1)]:
-            check(BCE, logits, target, pos_weight=per_class, kernels=False, **options)
+        for per_class in [uniform(3), uniform(1, 3), uniform(3, 1), uniform(3, 1, 1)]:
+            check(BCE, logits, target, pos_weight=per_class, **options)
+        check(BCE, logits, target, pos_weight=uniform(3, 3), kernels=False, **options)
+    one_column = logits[..., :1], soft[..., :1]
+    with pytest.raises(RuntimeError, match="broadcast"):
+        fused.binary_cross_entropy_with_logits(*one_column, pos_weight=uniform(3))
+    for per_class in [uniform(3), uniform(3, 1)]:
+
+        def halved(x, per_class=per_class):
+            options = {"pos_weight": per_class, "reduction": reduction}
+            return fused.binary_cross_entropy_with_logits(x, soft, **options).div_(2)
+
+        assert torch.autograd.gradcheck(halved, logits.requires_grad_(), fast_mode=True)
 
 
 @pytest.mark.parametrize("reduction", REDUCTIONS)

@@ -7,7 +7,7 @@ import pytest
 from scipy import special
 
 import fusedloss as fl
-from fusedloss.linear import tiling
+from fusedloss.linear import class_blocks, tiling
 
 rng = np.random.default_rng(0)
 HIDDEN, WEIGHT, BIAS = (rng.normal(size=shape) for shape in [(3, 7, 5), (11, 5), 11])
@@ -15,12 +15,15 @@ LABELS = rng.integers(11, size=(3, 7))
 PADDED = np.where(rng.random((3, 7)) < 0.3, -100, LABELS)
 SOFT = rng.dirichlet(np.ones(11), (3, 7))
 OPTIONS = {"class_weight": rng.random(11), "label_smoothing": 0.1, "temperature": 1.5}
+CAPPED = {**OPTIONS, "label_smoothing": 0.0, "softcap": 3.0, "z_loss": 0.01}
 
 
 @pytest.fixture
 def small_tiles(monkeypatch):
     monkeypatch.setattr(tiling, "TILE_ROWS", 4)
     monkeypatch.setattr(tiling, "SCAN_ROWS", 9)
+    monkeypatch.setattr(class_blocks, "WIDEST", 4)
+    monkeypatch.setattr(class_blocks, "FEW_ROWS", 0)
 
 
 def assert_close(found, expected, tolerance=1e-14):
@@ -38,6 +41,8 @@ def assert_close(found, expected, tolerance=1e-14):
         (4, {}),
         (PADDED, {"ignore_index": -100, **OPTIONS}),
         (SOFT, OPTIONS),
+        (LABELS, CAPPED),
+        (SOFT, CAPPED),
     ],
 )
 def test_is_the_loss_of_the_logits(small_tiles, target, options, sample_weight, reduction):
@@ -87,7 +92,8 @@ def test_matches_pytorch(small_tiles):
         (np.ndarray.tolist, "f8"),
     ],
 )
-def test_arrays_as_users_hold_them(small_tiles, hold, dtype):
+def test_arrays_as_users_hold_them(small_tiles, hold, dtype, monkeypatch):
+    monkeypatch.setattr(class_blocks, "WIDEST", 4096)
     # These are exact in every type, and enough classes for several blocks of the weight.
     hidden, weight = (np.random.default_rng(1).integers(-4, 5, (n, 64)) / 8 for n in (6, 17_000))
     labels = np.arange(6) * 3333
@@ -98,6 +104,7 @@ def test_arrays_as_users_hold_them(small_tiles, hold, dtype):
     assert (d_hidden.dtype, d_weight.dtype, d_bias) == (dtype, dtype, None)
     tolerance = 32 * np.finfo(dtype).eps
     assert_close(value, -log_p[np.arange(6), labels].mean(), tolerance)
+    assert_close(loss(hold(hidden), hold(weight), labels), value, tolerance)
     assert_close(d_hidden, g @ weight, tolerance)
     assert_close(d_weight, g.T @ hidden, tolerance)
 
@@ -207,16 +214,60 @@ def test_a_frozen_weight_gets_no_gradient():
     assert_close(d_bias, expected[2])
 
 
+@pytest.mark.parametrize("on_dask", [False, True])
 @pytest.mark.parametrize(
     ("target", "options"),
-    [(PADDED, {"ignore_index": -100}), (LABELS, OPTIONS), (SOFT, {"temperature": 2.0})],
+    [(PADDED, {"ignore_index": -100}), (LABELS, OPTIONS), (LABELS, CAPPED), (SOFT, CAPPED)],
 )
-def test_bound_loss_tallies_as_its_logits(small_tiles, target, options):
+def test_bound_loss_evaluates_as_its_logits(small_tiles, target, options, on_dask):
+    hidden = pytest.importorskip("dask.array").from_array(HIDDEN, (2, 4, 3)) if on_dask else HIDDEN
     bound = pickle.loads(pickle.dumps(fl.LinearCrossEntropy(**options).bind(WEIGHT, BIAS)))
-    plain, logits, weights = fl.SoftmaxCrossEntropy(**options), HIDDEN @ WEIGHT.T + BIAS, [2, 0, 1]
-    expected = plain.tally(logits, target, weights)
-    assert bound.tally(HIDDEN, target, weights) == pytest.approx(expected, rel=1e-13)
+    plain, logits = fl.SoftmaxCrossEntropy(**options), HIDDEN @ WEIGHT.T + BIAS
+    for tool, more in [
+        (fl.evaluate, ()),
+        (fl.evaluate_by, (np.arange(7)[None] % 2,)),
+        (fl.worst, (3,)),
+        (fl.calibration, ()),
+    ]:
+        found = tool(bound, hidden, target, *more, sample_weight=[2, 0, 1])
+        expected = tool(plain, logits, target, *more, sample_weight=[2, 0, 1])
+        for ours, theirs in zip(found, expected, strict=True):
+            np.testing.assert_allclose(np.array(ours, float), np.array(theirs, float), rtol=1e-12)
+    found = fl.compare(bound, hidden, 2 * hidden, target)
+    expected = fl.compare(plain, logits, 2 * logits - BIAS, target)
+    assert found[2:] == pytest.approx(expected[2:], rel=1e-12)
     assert_close(bound.inverse_link(HIDDEN), plain.inverse_link(logits))
+
+
+@pytest.mark.parametrize("options", [{}, CAPPED, {"class_weight": np.arange(11) % 2}])
+@pytest.mark.parametrize(
+    "logits",
+    [
+        np.zeros(11),  # ties, within a block and between blocks
+        np.eye(11)[5] * 60,
+        np.r_[np.zeros(4), np.full(7, -np.inf)],
+        np.r_[np.inf, np.zeros(8), np.inf, np.inf],
+        np.r_[np.zeros(10), np.nan],
+        np.full(11, -np.inf),
+    ],
+)
+def test_blocks_of_classes_keep_ties_tails_and_limits(small_tiles, logits, options):
+    bound, labels = fl.LinearCrossEntropy(**options).bind(np.zeros((11, 1)), logits), np.arange(11)
+    found = bound.per_sample(np.ones((11, 1)), labels)
+    expected = bound.on_logits.per_sample(np.tile(logits, (11, 1)), labels)
+    np.testing.assert_allclose(found.loss, expected.loss, rtol=1e-13)
+    np.testing.assert_array_equal(found.hit, expected.hit)
+
+
+@pytest.mark.parametrize("options", [{}, {"label_smoothing": 0.1}])
+def test_evaluation_holds_no_logits(options):
+    bound = fl.LinearCrossEntropy(**options).bind(np.ones((50_000, 2), "f4"))
+    tracemalloc.start()
+    result = bound.tally(np.ones((1000, 2), "f4"), np.arange(1000))
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert result.sum == pytest.approx(1000 * np.log(50_000))
+    assert peak < 40 << 20
 
 
 def test_bound_losses_are_equal_if_their_layers_are():

@@ -10,7 +10,7 @@ from ..losses import Loss
 from ..losses.multiclass import SoftmaxCrossEntropy
 from ._inputs import row_ranges
 from .layer import Layer
-from .tiling import TiledKernel
+from .tiled_kernel import TiledKernel
 
 
 class BoundLinearCrossEntropy(Loss):

@@ -10,7 +10,7 @@ from ..losses.base import Reduction, Scalar
 from ..losses.multiclass import SoftmaxCrossEntropy
 from .bound import BoundLinearCrossEntropy
 from .layer import Layer
-from .tiling import TiledKernel
+from .tiled_kernel import TiledKernel
 
 Gradients = tuple[Array, Array | None, Array | None]
 
@@ -36,6 +36,8 @@ class LinearCrossEntropy:
     label_smoothing: float = field(default=0.0, compare=False)
     ignore_index: int | None = field(default=None, compare=False)
     temperature: float = field(default=1.0, compare=False)
+    softcap: float | None = field(default=None, compare=False)
+    z_loss: float = field(default=0.0, compare=False)
     _loss: SoftmaxCrossEntropy = field(init=False, repr=False)
 
     def __post_init__(self) -> None:

@@ -6,6 +6,7 @@ So its warnings and errors are PyTorch's too.
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import torch
 from torch import Tensor, nn
@@ -20,7 +21,7 @@ from fusedloss.integrations.torch._dispatch import (
     has_few_logits,
     is_tiny,
 )
-from fusedloss.integrations.torch._jobs import Job, LinearJob
+from fusedloss.integrations.torch._jobs import ColumnJob, Job, LinearJob
 from fusedloss.losses.checks import check_reduction
 
 aten = torch.ops.aten
@@ -120,7 +121,7 @@ def _softmax_rule(
     ignore_index: int,
     reduction: str,
     smoothing: float,
-) -> tuple[fl.Loss, str] | None:
+) -> tuple[fl.SoftmaxCrossEntropy, str] | None:
     """The loss and the reduction that give PyTorch's cross-entropy of logits of this shape."""
     axis = 1 if len(shape) > 2 else -1
     soft = target.shape == shape
@@ -163,10 +164,15 @@ def binary_cross_entropy_with_logits(
             return None
         if any(each is not None and each.ndim > input.ndim for each in (weight, pos_weight)):
             return None
-        if pos_weight is not None and pos_weight.numel() != 1:
+        if pos_weight is None or pos_weight.numel() == 1:
+            loss = cached(fl.Logistic, pos_weight=1.0 if pos_weight is None else pos_weight.item())
+            return _mean_by_count(loss, reduction, dtype, input, weight)
+        if dtype is None or pos_weight.numel() not in pos_weight.shape:
             return None
-        loss = cached(fl.Logistic, pos_weight=1.0 if pos_weight is None else pos_weight.item())
-        return _mean_by_count(loss, reduction, dtype, input, weight)
+        axis = pos_weight.shape.index(pos_weight.numel()) - pos_weight.ndim
+        loss = cached(fl.Logistic, pos_weight=tuple(pos_weight.flatten().tolist()))
+        kind = Job if axis == -1 else partial(ColumnJob, axis=axis)
+        return _mean_by_count(loss, reduction, dtype, input, weight, kind)
 
     return dispatch(plan, pytorch, (input, target, weight), pos_weight)
 
@@ -317,11 +323,16 @@ def _same_shape(input: Tensor, target: Tensor, weight: Tensor | None) -> bool:
 
 
 def _mean_by_count(
-    loss: fl.Loss, reduction: str, dtype: torch.dtype | None, input: Tensor, weight: Tensor | None
+    loss: fl.Loss,
+    reduction: str,
+    dtype: torch.dtype | None,
+    input: Tensor,
+    weight: Tensor | None,
+    kind: Callable[..., Job] = Job,
 ) -> Job | None:
     """A job whose mean divides by the number of elements, whatever the weights."""
     if dtype is None:
         return None
     if weight is not None and reduction == "mean":
-        return Job(loss, "sum", dtype, 1 / input.numel())
-    return Job(loss, reduction, dtype)
+        return kind(loss, "sum", dtype, 1 / input.numel())
+    return kind(loss, reduction, dtype)

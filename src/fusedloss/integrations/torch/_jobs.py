@@ -10,8 +10,9 @@ from torch import Tensor
 
 from fusedloss._arrays import tensor_view
 from fusedloss.integrations.torch._layer import TorchLayer
-from fusedloss.linear.tiling import TiledKernel
+from fusedloss.linear.tiled_kernel import TiledKernel
 from fusedloss.losses import Loss
+from fusedloss.losses.multiclass import SoftmaxCrossEntropy
 
 # What the kernels compute each type in, which is also what autocast casts a loss's input to.
 WORKING_TYPE = {
@@ -101,9 +102,34 @@ class Job:
 
 
 @dataclass(slots=True)
+class ColumnJob(Job):
+    """A loss with an option for each column, where the columns lie along `axis`."""
+
+    axis: int = -1
+
+    def value(self, tensors: Tensors) -> Tensor:
+        return self._restore(Job.value(self, self._columns_last(tensors)))
+
+    def value_and_grads(
+        self, tensors: Tensors, wanted: Sequence[bool], upstream: Tensor | None = None
+    ) -> tuple[Tensor, Tensors]:
+        value, (grad,) = Job.value_and_grads(self, self._columns_last(tensors), wanted)
+        grads = (self._restore(grad),)
+        return self._restore(value), grads if upstream is None else self.chain(grads, upstream)
+
+    def _columns_last(self, tensors: Tensors) -> Tensors:
+        return [None if tensor is None else tensor.movedim(self.axis, -1) for tensor in tensors]
+
+    def _restore(self, output: Tensor) -> Tensor:
+        # Autograd forbids edits to a view that a function returns, and a detached one is none.
+        return output.movedim(-1, self.axis).detach() if output.ndim else output
+
+
+@dataclass(slots=True)
 class LinearJob(Job):
     """The loss of a linear layer's logits. Its inputs are the hidden states, weight and bias."""
 
+    loss: SoftmaxCrossEntropy
     in_bfloat16: bool = False
 
     @property

@@ -14,7 +14,7 @@ from torch.nn.grad import conv2d_weight
 from fusedloss._arrays import BFLOAT16, Array
 from fusedloss.linear.layer import Layer
 
-BLOCK_ELEMENTS = 1 << 20  # of a block's product, which is added up while it is in the cache
+BLOCK_ELEMENTS = 1 << 19  # of a block's product, which is added up while it is in the cache
 FEWEST_CLASSES = 512  # in a block
 LARGE = 1 << 28  # multiplications in a tile's product, to repay oneDNN's compiling for its shape
 
