@@ -7,6 +7,7 @@ import ml_dtypes
 import numpy as np
 import pandas as pd
 import pytest
+from data_sets import close
 from numpy.testing import assert_allclose
 from scipy.special import expit
 
@@ -129,7 +130,8 @@ def test_it_is_a_value():
 def test_it_tallies_and_finds_its_constant():
     z, y, weight = rng.normal(size=50), rng.integers(0, 2, 50), rng.integers(0, 3, 50)
     ours, theirs = fl.custom(logistic, takes="logits"), fl.Logistic()
-    assert ours.tally(z, y, weight)[:5] == pytest.approx(theirs.tally(z, y, weight)[:5])
+    assert ours.tally(z, y, weight) == close(theirs.tally(z, y, weight))
+    assert ours.per_sample(z, y, weight) == close(theirs.per_sample(z, y, weight))
     assert ours.best_constant(y) == pytest.approx(np.log(y.mean() / (1 - y.mean())))
     assert fl.custom(logistic).best_constant(y) == pytest.approx(ours.best_constant(y))
 

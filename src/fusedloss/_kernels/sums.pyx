@@ -12,6 +12,7 @@ from libc.math cimport NAN, exp, isfinite, sqrt
 from libcpp.vector cimport vector
 
 from .threads cimport Task, run_tasks, thread_limit
+from .totals cimport Compensated, Moments, add, recentred
 
 import numpy as np
 
@@ -50,27 +51,26 @@ cdef struct Sums:
     double total[COLUMNS]
     double recent[COLUMNS]  # what `total` lacks: its rounding error, and the latest terms
     double units
-    double centre
     double scale  # r and b are multiplied by this, lest extreme weights overflow when squared
-    double rr, rb, bb
+    Moments moments
 
-cdef Sums EMPTY = Sums([0, 0, 0, 0, 0], [0, 0, 0, 0, 0], 0, 0, 1, 0, 0, 0)
+cdef Sums EMPTY = Sums([0, 0, 0, 0, 0], [0, 0, 0, 0, 0], 0, 1, Moments(0, 0, 0, 0))
 
 
 cdef inline void add_exactly(Sums* s, int column, double term) noexcept nogil:
-    """By Knuth's two-sum, so that a million small batches are as accurate as one."""
-    cdef double old = s.total[column], total = old + term, kept = total - old
-    s.total[column] = total
-    if isfinite(total):
-        s.recent[column] += (old - (total - kept)) + (term - kept)
+    cdef Compensated total = Compensated(s.total[column], s.recent[column])
+    add(&total, term)
+    s.total[column] = total.high
+    if isfinite(total.high):
+        s.recent[column] = total.low
 
 
 cdef inline void move_residuals(Sums* s, double centre, double scale) noexcept nogil:
-    cdef double shift = centre - s.centre, ratio = scale / s.scale
-    s.rr = (s.rr - shift * (2 * s.rb - shift * s.bb)) * ratio * ratio
-    s.rb = (s.rb - shift * s.bb) * ratio * ratio
-    s.bb = s.bb * ratio * ratio
-    s.centre, s.scale = centre, scale
+    cdef Moments m = recentred(s.moments, centre)
+    cdef double ratio = scale / s.scale
+    s.scale = scale
+    s.moments = Moments(centre, m.squares * ratio * ratio, m.products * ratio * ratio,
+                        m.weights * ratio * ratio)
 
 
 cdef void fold(Sums* s) noexcept nogil:
@@ -96,12 +96,12 @@ cdef inline void add_terms(Sums* s, const double* terms, Py_ssize_t stride) noex
 
 cdef inline void add_unit(Sums* s, double a, double b) noexcept nogil:
     """For a unit whose terms have been added."""
-    cdef double r = (a - s.centre * b) * s.scale
+    cdef double r = (a - s.moments.centre * b) * s.scale
     b *= s.scale
     s.units += 1
-    s.rr += r * r
-    s.rb += r * b
-    s.bb += b * b
+    s.moments.squares += r * r
+    s.moments.products += r * b
+    s.moments.weights += b * b
 
 
 cdef void merge(Sums* s, Sums other) noexcept nogil:
@@ -110,11 +110,11 @@ cdef void merge(Sums* s, Sums other) noexcept nogil:
         s.recent[column] += other.recent[column]
         add_exactly(s, column, other.total[column])
     fold(s)
-    move_residuals(&other, s.centre, s.scale)
+    move_residuals(&other, s.moments.centre, s.scale)
     s.units += other.units
-    s.rr += other.rr
-    s.rb += other.rb
-    s.bb += other.bb
+    s.moments.squares += other.moments.squares
+    s.moments.products += other.moments.products
+    s.moments.weights += other.moments.weights
 
 
 # From samples to entries of the first axis
@@ -219,14 +219,14 @@ cdef Sums sums_of_tile(Tile* tile, const Block* block) noexcept nogil:
     cdef double* b = tile.sums[DENOMINATOR]
     if block.columns[DENOMINATOR]:
         for i in range(n):
-            r[i] = (r[i] - s.centre * b[i]) * s.scale
+            r[i] = (r[i] - s.moments.centre * b[i]) * s.scale
             b[i] *= s.scale
-        s.rb, s.bb = dot(r, b, n), dot(b, b, n)
+        s.moments.products, s.moments.weights = dot(r, b, n), dot(b, b, n)
     else:
         for i in range(n):
-            r[i] = (r[i] - s.centre * block.width) * s.scale
-        s.bb = 1.0 / n
-    s.rr = dot(r, r, n)
+            r[i] = (r[i] - s.moments.centre * block.width) * s.scale
+        s.moments.weights = 1.0 / n
+    s.moments.squares = dot(r, r, n)
     return s
 
 
@@ -252,7 +252,7 @@ cdef void scatter(const Tile* tile, const Py_ssize_t* groups, Sums* table) noexc
         s = table + groups[min(i + AHEAD, tile.entries - 1)]
         prefetch(&s.total)
         prefetch(&s.recent[COUNT])
-        prefetch(&s.bb)
+        prefetch(&s.moments.weights)
         if groups[i] >= 0 and tile.sums[COUNT][i] > 0:
             s = table + groups[i]
             add_terms(s, &tile.sums[0][i], TILE)
@@ -338,11 +338,11 @@ cdef class Table:
         Without `moments`, the standard error and the number of units are NaN from then on.
         """
         cdef Sums s = Sums([loss, denominator, hits, weight, count], [0, 0, 0, 0, 0], count,
-                           loss / denominator if denominator else 0, 1, 0, 0, 0)
+                           1, Moments(loss / denominator if denominator else 0, 0, 0, 0))
         if moments is None:
             s.units = NAN
         else:
-            s.rr, s.rb, s.bb = moments
+            s.moments.squares, s.moments.products, s.moments.weights = moments
         merge(&self.groups[0], s)
 
     def add_entries(self, const Py_ssize_t[::1] groups, columns, int threads):
@@ -413,6 +413,14 @@ cdef class Table:
         for i in range(other.groups.size()):
             merge(&self.groups[i if groups is None else groups[i]], other.groups[i])
 
+    def tally(self):
+        """The fields of group 0's `Tally`."""
+        cdef Sums s = self.groups.at(0)
+        fold(&s)
+        move_residuals(&s, s.moments.centre, 1)
+        return (s.total[LOSS], s.total[DENOMINATOR], s.total[COUNT], s.total[HITS], s.total[WEIGHT],
+                (s.moments.squares, s.moments.products, s.moments.weights))
+
     def result(self, Py_ssize_t group):
         """(mean, sum, denominator, count, accuracy, exp(mean), stderr, units, sample weight)."""
         cdef double[9] fields
@@ -433,9 +441,9 @@ cdef void finish(Sums s, double* fields) noexcept nogil:
     fold(&s)
     cdef double denominator = s.total[DENOMINATOR], weight = s.total[WEIGHT]
     cdef double mean = s.total[LOSS] / denominator if denominator else NAN
-    cdef double stderr = NAN
+    cdef double squares = 0 if s.moments.squares < 0 else s.moments.squares, stderr = NAN
     if s.units > 1 and isfinite(mean):
-        stderr = sqrt(s.units / (s.units - 1) * (0 if s.rr < 0 else s.rr)) / (denominator * s.scale)
+        stderr = sqrt(s.units / (s.units - 1) * squares) / (denominator * s.scale)
     fields[:9] = [mean, s.total[LOSS], denominator, s.total[COUNT], s.total[HITS] / weight,
                   exp(mean), stderr, s.units, weight]
 

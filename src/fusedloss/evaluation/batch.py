@@ -12,9 +12,8 @@ from numpy.typing import NDArray
 
 from fusedloss._columnar import Names
 from fusedloss._errors import BadValue
+from fusedloss._kernels.results import PerSample
 from fusedloss._tables import match_target
-from fusedloss.evaluation import _standin
-from fusedloss.evaluation._standin import PerSample
 from fusedloss.evaluation.layout import Layout, Shape, line_up, sample_axes
 from fusedloss.losses import Loss
 
@@ -94,7 +93,7 @@ class Batch:
     def per_sample(self, name: str = "prediction", hits: bool = True) -> PerSample:
         known = self._per_sample.get((name, True)) or self._per_sample.get((name, hits))
         if known is None:
-            known = self.call(_standin.per_sample(self.loss), name, threads=self.threads, hits=hits)
+            known = self.call(self.loss.per_sample, name, threads=self.threads, hits=hits)
         return self._per_sample.setdefault((name, hits), known)
 
     def bad_value(self, argument: str, index: Shape, value: object, problem: str) -> BadValue:

@@ -11,8 +11,7 @@ from fusedloss._arrays import Array, as_array, as_numbers
 from fusedloss._errors import integer
 from fusedloss._kernels.faults import weights_out_of_range
 from fusedloss._kernels.sums import sum_by_bin
-from fusedloss.evaluation import _standin
-from fusedloss.evaluation._standin import softmax_stats
+from fusedloss._softmax import row_statistics
 from fusedloss.evaluation.batch import Batch
 from fusedloss.evaluation.driver import Summary, data_set, summarize
 from fusedloss.losses import Loss
@@ -64,14 +63,14 @@ class Bins(Summary):
 
 def _forecasts(
     loss: Loss, threads: int, prediction: Any, target: Any, sample_weight: Any
-) -> tuple[Array, NDArray[Any], Array | None]:
+) -> tuple[Array, Any, Array | None]:
     """For each sample, the probability of an event, whether it came about, and the weight."""
     if hasattr(loss, "on_logits"):  # the prediction is hidden states
         loss.check(prediction, target, sample_weight)
         loss, prediction = loss.on_logits, loss.logits(prediction)  # type: ignore[attr-defined]
     prediction, target = as_array(prediction, "prediction"), as_array(target, "target")
     axis = loss.class_axis
-    samples = _standin.per_sample(loss)(
+    samples = loss.per_sample(
         prediction, target, sample_weight, threads=threads, hits=axis is not None
     )
     if axis is not None and prediction.shape[axis] > 2:
@@ -97,7 +96,7 @@ def _class_1(loss: Loss, prediction: NDArray[Any], target: NDArray[Any]) -> tupl
 def _top_probability(loss: Loss, prediction: NDArray[Any], threads: int) -> NDArray[Any]:
     axis = loss.class_axis
     assert axis is not None
-    stats = softmax_stats(prediction, axis=axis, temperature=loss.temperature, softcap=loss.softcap)
+    stats = row_statistics(prediction, None, axis, loss.temperature, loss.softcap, None, threads)
     if loss.takes == "logits":
         return np.asarray(np.exp(stats.top_log_prob))
     top = np.take_along_axis(prediction, np.expand_dims(stats.top_class, axis), axis)

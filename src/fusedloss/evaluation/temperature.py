@@ -15,7 +15,7 @@ from typing import Any, Self
 import numpy as np
 
 from fusedloss._arrays import as_array, as_numbers, working_type
-from fusedloss.evaluation._standin import softmax_stats
+from fusedloss._softmax import row_statistics
 from fusedloss.evaluation.batch import Batch
 from fusedloss.evaluation.driver import Summary, data_set, summarize
 from fusedloss.losses.multiclass import SoftmaxCrossEntropy
@@ -44,16 +44,14 @@ class Gaps(Summary):
         if weight is not None:
             weight = _by_sample(weight, len(block.shape))
             labels = np.where(weight > 0, labels, 0)  # a sample of weight 0 may hold anything
-        stats = softmax_stats(
-            logits,
-            np.broadcast_to(labels, block.shape),
-            axis=loss.class_axis,
-            temperature=self._temperature,
-            ignore_index=loss.ignore_index,
+        labels, axis = np.broadcast_to(labels, block.shape), loss.class_axis
+        stats = row_statistics(
+            logits, labels, axis, self._temperature, None, loss.ignore_index, block.threads
         )
+        assert stats.log_prob is not None
         with np.errstate(invalid="ignore"):
-            terms = [stats.top_log_prob - stats.log_prob, stats.top_log_prob + stats.entropy]
-            terms.append(stats.entropy)
+            top, entropy = stats.top_log_prob, stats.entropy
+            terms: list[Any] = [top - stats.log_prob, top + entropy, entropy]
             if weight is not None:
                 terms = [np.where(weight > 0, weight * t.astype(np.float64), 0) for t in terms]
         return [*(term.sum(dtype=np.float64) for term in terms), denominator]

@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 
 from fusedloss._kernels.faults import weights_out_of_range
 from fusedloss._kernels.numbering import Numbering
+from fusedloss._kernels.results import PerSample
 from fusedloss._kernels.sums import Table
-from fusedloss.evaluation import _standin
-from fusedloss.evaluation._standin import PerSample
+from fusedloss._kernels.tallies import columns_of
 from fusedloss.evaluation.batch import Batch
 from fusedloss.evaluation.driver import Summary
 from fusedloss.evaluation.keys import MISSING, Keys, as_keys
@@ -104,8 +104,7 @@ class Totals(Summary):
         """Where each sample is a unit, the loss's kernel finds all the sums in its own pass."""
         if not batch.has_whole_entries or math.prod(batch.shape[1:]) != 1:
             return False
-        loss = batch.loss
-        tally = batch.call(_standin.tally(loss), threads=batch.threads, hits=has_accuracy(loss))
+        tally = batch.call(batch.loss.tally, threads=batch.threads)
         if tally.count and not 1e-100 < tally.denominator < 1e100:  # its squares are out of range
             return False
         self._table.add_tally(*tally)
@@ -117,7 +116,7 @@ class Totals(Summary):
         if not samples.loss.size:
             return
         shape = block.shape or (1,)
-        columns = _columns(samples, shape[0])
+        columns = columns_of(samples, shape[0])
         has_whole_units = block.has_whole_entries and not self._is_clustered
         if self._keys is None and has_whole_units:
             return self._table.add_entries(None, columns, block.threads)
@@ -195,25 +194,9 @@ class Totals(Summary):
         )
 
 
-def has_accuracy(loss: Loss) -> bool:
-    return loss.takes not in ("values", "log_means")
-
-
 def _if_meant(loss: Loss, accuracy: Any, perplexity: Any) -> tuple[Any, Any]:
-    return accuracy if has_accuracy(loss) else None, perplexity if loss.is_log_likelihood else None
-
-
-def _columns(samples: PerSample, entries: int) -> list[NDArray[Any] | None]:
-    """What a `Table` adds up, with a row an entry."""
-    loss, hits, weight, count = samples.loss, samples.hit, samples.weight, None
-    if weight is not None:
-        count = np.sign(weight)
-        hits = None if hits is None else hits * weight
-    columns = loss, samples.denominator, hits, weight, count
-    return [
-        None if column is None else np.ascontiguousarray(column, loss.dtype).reshape(entries, -1)
-        for column in columns
-    ]
+    is_regression = loss.takes in ("values", "log_means")
+    return None if is_regression else accuracy, perplexity if loss.is_log_likelihood else None
 
 
 def _number(keys: Keys, name: str, block: Batch, samples: PerSample) -> Numbers:

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from .._arrays import as_numbers
 from .._kernels import PerSample, Tally
 from .._kernels.outputs import as_output
+from .._kernels.tallies import tally_of
 from ..losses.multiclass import SoftmaxCrossEntropy
 from . import class_blocks
 from .layer import Layer
@@ -58,15 +59,7 @@ class TiledKernel:
     def tally(
         self, hidden: Any, target: Any, weights: Any, threads: int = 0, hits: bool = True
     ) -> Tally:
-        terms: Any = self.per_sample(hidden, target, weights, threads, hits)
-        a, b, hit, weight = terms
-        total, denominator = float(a.sum()), float(b.sum())
-        r = a - (total / denominator if denominator else 0) * b
-        moments = float(np.vdot(r, r)), float(np.vdot(b, r)), float(np.vdot(b, b))
-        right = float(np.vdot(hit, weight)) if hits else 0.0
-        return Tally(
-            total, denominator, np.count_nonzero(weight), right, float(weight.sum()), moments
-        )
+        return tally_of([self.per_sample(hidden, target, weights, threads, hits)], hits)
 
     def _score(self, samples: Samples, budget: int, hits: bool) -> Iterator[tuple[Tile, PerSample]]:
         layer = self.layer

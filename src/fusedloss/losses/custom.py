@@ -9,6 +9,8 @@ from numpy.typing import ArrayLike, NDArray
 from .._arrays import Array, as_array, as_numbers, working_type
 from .._kernels.faults import weights_out_of_range
 from .._kernels.outputs import as_output, refuse_overlap
+from .._kernels.results import PerSample, Tally
+from .._kernels.tallies import tally_of
 from .._tables import match_names
 from .base import ElementwiseLoss, Takes
 from .regression import MSE
@@ -106,15 +108,30 @@ class NumPyKernel:
 
     def tally(
         self, prediction: Any, target: Any, weight: Any, threads: int = 0, hits: bool = True
-    ) -> Any:
+    ) -> Tally:
         inputs = _arrays(prediction, target, weight)
-        denominator = _MSE.check(*inputs, reduction="sum")
-        sums = np.zeros(3)
-        for z, y, w, _, _ in _blocks(inputs, []):
-            hits = np.where(np.isnan(z), np.nan, (z > self.threshold) == (y > 0.5))
-            sums += np.sum(w * self._results(z, y)[0]), len(z), np.sum(w * hits)
-        total, count, hit_weight = sums.tolist()
-        return total, denominator, count, hit_weight, denominator
+        _MSE.check(*inputs, reduction="sum")
+        return tally_of((self._terms(z, y, w, hits) for z, y, w, _, _ in _blocks(inputs, [])), hits)
+
+    def per_sample(
+        self, prediction: Any, target: Any, weight: Any, threads: int = 0, hits: bool = True
+    ) -> PerSample:
+        inputs = _arrays(prediction, target, weight)
+        _MSE.check(*inputs, reduction="sum")
+        outputs = [np.empty_like(inputs[0], np.float64) for _ in range(2 + hits)]
+        for z, y, w, counted, blocks in _blocks(inputs, outputs):
+            terms = self._terms(z, y, w, hits)
+            for block, term in zip(blocks, terms, strict=False):
+                block[...] = 0
+                block[counted] = term
+        if 0 < inputs[1].ndim < inputs[0].ndim:  # a column against a flat target has flat losses
+            outputs = [output[..., 0] for output in outputs]
+        weights = None if weight is None else outputs[1]
+        return PerSample(outputs[0], weights, outputs[2] if hits else None, weights)
+
+    def _terms(self, z: Array, y: Array, w: Array, hits: bool) -> PerSample:
+        hit = np.where(np.isnan(z), np.nan, (z > self.threshold) == (y > 0.5)) if hits else None
+        return PerSample(w * self._results(z, y)[0], w, hit, w)
 
     def _results(self, z: Array, y: Array) -> list[NDArray[Any]]:
         results: Any = self.formula(z, y) if len(z) else (z, z, z)
