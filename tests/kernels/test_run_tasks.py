@@ -155,8 +155,9 @@ def test_threads_that_are_insisted_on_are_not_stood_down(kind):
 
 @pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="relies on POSIX's timers")
 @pytest.mark.parametrize("team", [(1, None), (3, "openmp"), (3, "pool")], ids=str)
-def test_a_signal_stops_a_call_that_would_take_hours(team):
-    logits = np.broadcast_to(np.zeros(1000, np.float32), (10**11, 1000))
+@pytest.mark.parametrize("shape", [(10**11, 1000), (1, 10**14)], ids=["many rows", "one row"])
+def test_a_signal_stops_a_call_that_would_take_hours(team, shape):
+    logits = np.broadcast_to(np.float32(0), shape)
     results = []
 
     def interrupt(*_):
@@ -167,7 +168,7 @@ def test_a_signal_stops_a_call_that_would_take_hours(team):
     try:
         with using_threads(*team), pytest.raises(KeyboardInterrupt):
             signal.setitimer(signal.ITIMER_REAL, 0.05)
-            fl.mse(logits, 0)
+            fl.softmax_cross_entropy(logits, np.broadcast_to(0, len(logits)))
     finally:
         signal.signal(signal.SIGALRM, usual)
     assert results == [1]

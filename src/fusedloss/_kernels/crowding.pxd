@@ -13,16 +13,18 @@ cdef extern from *:
     constexpr double MOST_CREDIT = 5e-3;  // about a time slice, so that one mishap is forgiven
     constexpr double MOST_DEBT = 1e-2;
     constexpr double REPAYMENT = 0.02;
+    // The time alone is judged from the caller's own tasks, which other threads make slower.
+    constexpr double BREAK_EVEN = 0.85;
     """
-    const double OVERDRAFT, MOST_CREDIT, MOST_DEBT, REPAYMENT
+    const double OVERDRAFT, MOST_CREDIT, MOST_DEBT, REPAYMENT, BREAK_EVEN
 
 
 cdef inline bint is_overdrawn(double balance) noexcept nogil:
     return balance < -OVERDRAFT
 
 
-cdef inline double after_use(double balance, double seconds_saved) noexcept nogil:
-    return max(-MOST_DEBT, min(balance + seconds_saved, MOST_CREDIT))
+cdef inline double after_use(double balance, double seconds, double seconds_alone) noexcept nogil:
+    return max(-MOST_DEBT, min(balance + BREAK_EVEN * seconds_alone - seconds, MOST_CREDIT))
 
 
 cdef inline double after_rest(double balance, double seconds) noexcept nogil:

@@ -41,13 +41,18 @@ cdef inline Py_ssize_t count_left(TaskSet* tasks) noexcept nogil:
 
 
 cdef inline void take_part(TaskSet* tasks, int thread) noexcept nogil:
-    """All that a thread has to do. The calling thread is number 0."""
-    cdef FloatMode mode = enter_default_mode()
+    """What each of several threads does. The calling thread is number 0, and times itself."""
     cdef double start = thread_seconds() if thread == 0 else 0
-    cdef Py_ssize_t done = run_until_deadline(tasks, thread)
+    cdef Py_ssize_t done = take_tasks(tasks, thread)
     if thread == 0:
         tasks.seconds_per_task = (thread_seconds() - start) / done if done else 0
+
+
+cdef inline Py_ssize_t take_tasks(TaskSet* tasks, int thread) noexcept nogil:
+    cdef FloatMode mode = enter_default_mode()
+    cdef Py_ssize_t done = run_until_deadline(tasks, thread)
     restore_mode(mode)
+    return done
 
 
 cdef inline Py_ssize_t run_until_deadline(TaskSet* tasks, int thread) noexcept nogil:

@@ -11,7 +11,7 @@ from . cimport openmp, pool
 from .crowding cimport after_rest, after_use, is_overdrawn
 from .float_mode cimport FloatMode, enter_default_mode, restore_mode
 from .system cimport allowed_processors, wall_seconds
-from .tasks cimport Stretch, Task, TaskSet, count_left, divide, take_part
+from .tasks cimport Stretch, Task, TaskSet, count_left, divide, take_tasks
 
 import os
 
@@ -80,6 +80,7 @@ cdef int run_tasks(Task run, void* context, Py_ssize_t tasks, int threads,
     elif work > SHORT_WORK:
         with nogil:
             run_in_order(run, context, tasks)
+        PyErr_CheckSignals()  # this may be one of a long job's many steps
     else:
         run_in_order(run, context, tasks)
     return 0
@@ -106,7 +107,7 @@ cdef int share_out(Task run, void* context, Py_ssize_t count, int threads,
             run_round(&tasks, count, balances[ilogb(max(work, 1)) // 2])
         else:
             with nogil:
-                take_part(&tasks, 0)
+                take_tasks(&tasks, 0)
         PyErr_CheckSignals()
         count = count_left(&tasks)
     return 0
@@ -115,9 +116,10 @@ cdef int share_out(Task run, void* context, Py_ssize_t count, int threads,
 cdef void run_round(TaskSet* tasks, Py_ssize_t count, double* balance) noexcept:
     """Runs on the best threads to be had, keeps their balances, and clears `in_use`."""
     cdef double start = wall_seconds(), seconds, seconds_alone
-    cdef int team_size = max(tasks.threads, thread_limit()), better
-    cdef int kind = ALONE
-    if is_wanted(OPENMP, balance) and openmp.prepare(team_size):
+    cdef int kind = ALONE, team_size = 0, better
+    if is_wanted(OPENMP, balance):
+        team_size = max(tasks.threads, thread_limit())
+    if team_size and openmp.prepare(team_size):
         kind = OPENMP
     elif is_wanted(POOL, balance):
         kind = POOL
@@ -128,11 +130,11 @@ cdef void run_round(TaskSet* tasks, Py_ssize_t count, double* balance) noexcept:
         elif kind == POOL:
             pool.run(tasks)
         else:
-            take_part(tasks, 0)
+            take_tasks(tasks, 0)
         seconds = wall_seconds() - start
-        seconds_alone = tasks.seconds_per_task * (count - count_left(tasks))
         if kind != ALONE:
-            balance[kind] = after_use(balance[kind], seconds_alone - seconds)
+            seconds_alone = tasks.seconds_per_task * (count - count_left(tasks))
+            balance[kind] = after_use(balance[kind], seconds, seconds_alone)
         for better in range(kind):
             balance[better] = after_rest(balance[better], seconds)
         in_use.store(False)
