@@ -23,6 +23,8 @@ import fusedloss as fl
 from fusedloss.integrations import lightgbm as fused_lightgbm
 from fusedloss.integrations import xgboost as fused_xgboost
 from fusedloss.integrations.sklearn import scorer
+from fusedloss.losses import BY_NAME
+from fusedloss.losses.custom import Custom
 
 
 class Library:
@@ -75,6 +77,7 @@ class XGBoost(Library):
 
 
 LIGHTGBM, XGBOOST = LightGBM(), XGBoost()
+REGRESSION_LOSSES = [kind() for kind in BY_NAME.values() if kind.takes in ("values", "log_means")]
 WORDS = np.array(["low", "fair", "high"])[GRADES]
 WEIGHT = 1.0 + np.arange(len(X)) % 3
 
@@ -124,13 +127,36 @@ def test_as_good_as_the_built_in_objective(library, loss, y, built_in, params):
 
 
 @pytest.mark.parametrize("unit", [1e-9, 1e9])
-@pytest.mark.parametrize(
-    "loss", [fl.MSE(), fl.Huber(), fl.LogCosh(), fl.Tweedie(), fl.custom(asymmetric)], ids=name_of
-)
+@pytest.mark.parametrize("loss", [*REGRESSION_LOSSES, fl.custom(asymmetric)], ids=name_of)
 def test_no_unit_stalls_training(library, loss, unit):
+    if loss.columns and library is LIGHTGBM:
+        pytest.skip("LightGBM has one output")
     train, (rows, target) = split(LEVEL.round() * unit)  # ties put residuals at a kink
     model = library.ours(loss, n_estimators=30, learning_rate=0.2).fit(*train)
     assert metrics.r2_score(target, model.predict(rows)) > 0.85
+
+
+def test_a_relative_error_is_learnt_over_several_decades(library):
+    class Relative(Custom):
+        quantile = 0.5
+
+    loss = Relative(function=lambda p, y: (abs(p / y - 1), np.sign(p - y) / y, 0 * y))
+    train, (rows, y) = split(np.exp(SIGNAL + 0.2 * NOISY))
+    model = library.ours(loss, n_estimators=30, learning_rate=0.3).fit(*train)
+    assert loss(model.predict(rows), y) < 0.6 * loss(0 * y + loss.best_constant(train[1]), y)
+
+
+def test_scores_stay_within_the_losss_domain(library):
+    class Bounded(Custom):
+        lowest_prediction = -1.0
+
+    def squared(prediction, target):
+        assert prediction.min() > -1
+        return (prediction - target) ** 2, 2 * (prediction - target), 0 * target + 2
+
+    model = library.ours(Bounded(function=squared), learning_rate=0.5)
+    library.watch(model, 1e3 * np.maximum(NOISY, 0), patience=3)
+    assert library.raw(model, X).min() < -1 < model.predict(X).min()
 
 
 def test_gross_outliers_do_not_sway_a_robust_loss(library):

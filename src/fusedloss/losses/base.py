@@ -52,6 +52,8 @@ class Loss:
     """What the prediction is."""
     targets: ClassVar[tuple[Target, ...]] = ("values",)
     """What a target may be. "scores" are a teacher's logits."""
+    lowest_prediction: ClassVar[float] = -np.inf
+    """A value must lie above this."""
 
     # Options that tools ask for, as they are in a loss that lacks them.
     ignore_index: int | None = None

@@ -15,8 +15,8 @@ from sklearn.utils.multiclass import check_classification_targets, type_of_targe
 import fusedloss as fl
 from fusedloss._arrays import as_array, as_numbers
 from fusedloss.integrations._boosting.hooks import Metric, Objective
+from fusedloss.integrations._boosting.scores import in_domain, per_class
 from fusedloss.integrations._boosting.steps import Array, Steps
-from fusedloss.integrations._boosting.two_classes import per_class
 from fusedloss.integrations._labels import positions
 from fusedloss.losses.checks import check_tabular_loss, check_takes_raw_scores
 
@@ -146,6 +146,14 @@ class Task:
             weight = (weight.T * self.weight).T
         return dataclasses.replace(self, weight=weight)
 
+    def weight_for_quantile(self) -> Array | None:
+        """With these, a booster's own quantile objective is this loss, whose slope may vary."""
+        if self.outputs > 1:
+            return self.weight
+        above = self.labels + abs(self.labels) + 1
+        _, slope = self.loss.value_and_grad(above, self.labels, reduction="sum")
+        return self.weight if np.ptp(slope) == 0 else self.weighted(slope / slope.mean()).weight
+
     def start(self, hook: type[Objective]) -> Array:
         if self.weight is not None and not self.weight.any():
             raise ValueError("the sample weights must hold at least one non-zero number")
@@ -170,7 +178,7 @@ class Task:
     def predictions(self, scores: Array) -> Array:
         """What a built-in objective would hand a metric."""
         if self.loss.takes in ("values", "log_means"):
-            return self.loss.inverse_link(scores)
+            return self.loss.inverse_link(in_domain(self.loss, scores, self.labels))
         loss = self.loss
         if loss.takes == "margins":
             loss = fl.Logistic() if loss.class_axis is None else fl.SoftmaxCrossEntropy()
@@ -196,7 +204,7 @@ class LossRegressor(LossEstimator):
             return (scores[:, 0], np.exp(scores[:, 1])) if return_std else scores[:, 0]
         if return_std:
             raise ValueError(f"return_std needs a loss such as GaussianNLL, not {self.loss!r}")
-        return self.loss.inverse_link(scores)
+        return self.loss.inverse_link(in_domain(self.loss, scores, getattr(self, "_lowest", 0)))
 
     def _learn_target(self, X: Any, y: Any) -> Task:
         loss = self.loss
@@ -212,6 +220,7 @@ class LossRegressor(LossEstimator):
                 f"{loss!r} has {outputs} outputs, but a LightGBM regressor has one; use"
                 " fusedloss.integrations.xgboost.Regressor"
             )
+        self._lowest = labels.min()
         return Task(loss, labels, outputs)
 
     def _encode(self, y: Any) -> Array:

@@ -10,8 +10,8 @@ import numpy as np
 
 import fusedloss as fl
 from fusedloss._errors import flag
+from fusedloss.integrations._boosting.scores import in_domain, is_one_score_for_classes, per_class
 from fusedloss.integrations._boosting.steps import Array, Booster, Steps
-from fusedloss.integrations._boosting.two_classes import is_one_score_for_classes, per_class
 from fusedloss.losses.checks import check_tabular_loss, check_takes_raw_scores
 
 _NOT_SHOWN = ("axis", "function", "takes")
@@ -90,7 +90,8 @@ class Metric(Hook):
             scores = _link(self.loss, scores)
         elif self.loss.takes == "probabilities" and is_one_score_for_classes(self.loss, scores):
             scores = np.stack([1 - scores, scores], axis=1)
-        return self.loss(per_class(self.loss, scores), labels, sample_weight=weight)
+        scores = per_class(self.loss, in_domain(self.loss, scores, labels))
+        return self.loss(scores, labels, sample_weight=weight)
 
 
 def is_native(second_argument: object) -> bool:

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import fusedloss as fl
-from fusedloss.integrations._boosting.two_classes import per_class
+from fusedloss.integrations._boosting.scores import in_domain, per_class
 
 Array = NDArray[Any]
 
@@ -53,10 +53,11 @@ class Steps:
     _arrays: dict[str, Array] = field(default_factory=dict, init=False)
 
     def __call__(self, scores: Array) -> tuple[Array, Array]:
+        scores = in_domain(self.loss, scores, self.labels)
         grad, hess = self._derivatives(scores)
         if self._is_lopsided(grad) and (shift := self._distant_shift(scores)) is not None:
             # Each leaf then steps by the shift, plus what it would from the shifted scores.
-            grad, hess = self._derivatives(scores + shift)
+            grad, hess = self._derivatives(in_domain(self.loss, scores + shift, self.labels))
             grad -= shift * hess
         if self.loss.takes in ("values", "log_means"):
             self._clear_thresholds(grad, hess)
@@ -134,7 +135,8 @@ class Steps:
         if self.weight is not None:
             clipped *= weight
         usual = _sum(clipped) / self._total_weight
-        near = np.where(usual, 0.1 * usual, 1)
+        share = 0.3 if self.loss.quantile is None else 0.1  # a wider zone would bias a quantile
+        near = np.where(usual, share * usual, 1)
         np.minimum(hess, (slope / near).astype(dtype) * weight, out=hess)
         np.maximum(distance, near.astype(dtype), out=distance)
         np.maximum(hess, np.abs(np.divide(grad, distance, out=distance), out=distance), out=hess)
@@ -178,6 +180,7 @@ class Steps:
 
     def _distant_shift(self, scores: Array) -> Array | None:
         """What takes the scores to the best constant, if the trees' own steps would not do."""
+        near: Any
         loss, outputs = self.loss, scores[0].size
         level, near = self._mean(scores), 3 * loss.temperature if loss.takes == "logits" else 1.0
         if loss.takes == "values" and loss.class_axis is None:
@@ -190,7 +193,9 @@ class Steps:
             if loss.takes == "log_means":  # the best constant is the logarithm of a mean
                 level = level + np.log(self._mean(np.exp(scores - level)))
             shift = best - level
-            if loss.takes != "values" and loss.class_axis is not None and outputs > 1:
+            if loss.takes == "values":  # μ and log σ
+                near = np.array([0.5 * self._spread[1], near])
+            elif loss.class_axis is not None and outputs > 1:
                 occurs = best > best.max() + ABSENT_LOGIT * loss.temperature
                 shift = occurs * (shift - np.median(shift[occurs]))  # only differences matter
         if (abs(shift) <= near).all():
@@ -198,7 +203,7 @@ class Steps:
         shift = np.asarray(shift, scores.dtype)
         here, there = (
             loss(per_class(loss, z), self.labels, sample_weight=self.weight)
-            for z in (scores, scores + shift)
+            for z in (scores, in_domain(loss, scores + shift, self.labels))
         )
         return shift if there < here else None
 

@@ -38,8 +38,11 @@ class _LightGBMEstimator(LossEstimator):
         params, task = self._booster_params(), self._learn_target(X, y).weighted(sample_weight)
         if (class_weight := params.pop("class_weight")) is not None:
             task = task.weighted(compute_sample_weight(class_weight, np.ravel(y)))
-        arguments = self._with_eval_set(arguments, X, y, task)
-        arguments["sample_weight"] = task.weight
+        own_objective = _quantile_objective(task.loss, params)
+        weight = task.weight_for_quantile() if own_objective else task.weight
+        # LightGBM knows the training set by identity, and judges it by its training weights.
+        arguments = self._with_eval_set(arguments, X if weight is task.weight else None, y, task)
+        arguments["sample_weight"] = weight
         arguments["eval_metric"] = _metrics(task, params, arguments.get("eval_metric"))
         task = task.with_class_weights(*_class_weights(params, task.labels))
 
@@ -48,7 +51,7 @@ class _LightGBMEstimator(LossEstimator):
         _refuse_unsupported(params, needs_start)
 
         start = None
-        if own_objective := _quantile_objective(task.loss, params):
+        if own_objective:
             params |= own_objective
         else:
             objective = task.objective(LightGBMObjective, from_best_start=needs_start)
@@ -77,7 +80,6 @@ class _LightGBMEstimator(LossEstimator):
         elif features is not None:
             pairs = (features, targets)
         pairs = [pairs] if isinstance(pairs, tuple) else pairs or []
-        # LightGBM knows the training set by identity, and never stops early on it.
         arguments["eval_set"] = [
             (rows, task.labels if rows is X and labels is y else self._encode(labels))
             for rows, labels in pairs

@@ -42,7 +42,7 @@ class _XGBoostEstimator(LossEstimator):
     def _fit(self, X: Any, y: Any, sample_weight: Any = None, **arguments: Any) -> None:
         params, task = self._booster_params(), self._learn_target(X, y).weighted(sample_weight)
         labels, own_objective = task.labels, _quantile_objective(task)
-        arguments["sample_weight"] = task.weight
+        arguments["sample_weight"] = task.weight_for_quantile() if own_objective else task.weight
         if arguments.get("eval_set"):
             arguments["eval_set"] = [
                 (rows, labels if target is y else self._encode(target))
@@ -50,6 +50,9 @@ class _XGBoostEstimator(LossEstimator):
             ]
         positive_weight = params.pop("scale_pos_weight")
         task = task.with_class_weights(1, 1 if positive_weight is None else positive_weight)
+
+        if task.loss.class_axis is not None and not task.classes:
+            params |= _gentler_defaults(params)
 
         settings = own_objective or _same_link(task)
         needs_start = params["base_score"] is None and arguments.get("xgb_model") is None
@@ -124,6 +127,12 @@ def _quantile_objective(task: Task) -> Params:
     if quantiles.tolist() == [0.5]:
         return {"objective": "reg:absoluteerror"}
     return {"objective": "reg:quantileerror", "quantile_alpha": quantiles}
+
+
+def _gentler_defaults(params: Params) -> Params:
+    """XGBoost's own fit the training set so closely that a spread learnt from it collapses."""
+    defaults: Params = {"max_depth": 3} | ({} if "eta" in params else {"learning_rate": 0.1})
+    return {name: value for name, value in defaults.items() if params[name] is None}
 
 
 def _same_link(task: Task) -> Params:
