@@ -10,7 +10,7 @@ import subprocess
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from time import perf_counter
+from time import perf_counter, sleep
 
 import numpy as np
 
@@ -94,6 +94,7 @@ def mean_seconds(call: Call, before: Call) -> dict[str, float]:
         for name, (count, kind) in CONTENDERS.items():
             fl.set_num_threads(count)
             threads.insist_on(kind)
+            sleep(0.03)  # until the last turn's threads have stopped spinning
             spent = 0.0
             while spent < TURN:
                 before()
