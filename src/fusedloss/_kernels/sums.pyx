@@ -1,4 +1,4 @@
-"""Sums of per-sample losses by group and by bin, with what a standard error needs.
+"""Sums of per-sample losses by group, with what a standard error needs.
 
 A unit is a set of samples that is independent of all others. With a its loss and b its part of the
 mean's denominator, the standard error needs Σ(a − mean·b)² over the units, though the mean is known
@@ -446,41 +446,3 @@ cdef void finish(Sums s, double* fields) noexcept nogil:
         stderr = sqrt(s.units / (s.units - 1) * squares) / (denominator * s.scale)
     fields[:9] = [mean, s.total[LOSS], denominator, s.total[COUNT], s.total[HITS] / weight,
                   exp(mean), stderr, s.units, weight]
-
-
-# Bins of probability
-
-def sum_by_bin(const double[::1] edges, const floating[::1] predicted,
-               const floating[::1] observed, const floating[::1] weight):
-    """Each bin's Σ weight·predicted, Σ weight·observed and Σ weight, with one more row for NaN.
-
-    Bin k is closed on the right, at `edges[k + 1]`. The edges are even from 0 to 1 but for
-    rounding, and the outer two are infinite. A `weight` of None stands for ones.
-    """
-    cdef Py_ssize_t size = predicted.shape[0], first, count, i
-    cdef int bins = edges.shape[0] - 1
-    cdef int[TILE] found
-    cdef bint is_weighted = weight is not None
-    cdef double w
-    cdef double* row
-    table = np.zeros((bins + 1, 3))
-    cdef double[:, ::1] sums = table
-    with nogil:
-        for first from 0 <= first < size by TILE:
-            count = min(size - first, <Py_ssize_t>TILE)
-            for i in range(count):  # apart, or each sum would wait for the last one's address
-                found[i] = bin_of(predicted[first + i], &edges[0], bins)
-            for i in range(count):
-                w, row = weight[first + i] if is_weighted else 1, &sums[found[i], 0]
-                if w > 0:
-                    row[0] += w * predicted[first + i]
-                    row[1] += w * observed[first + i]
-                    row[2] += w
-    return table
-
-
-cdef inline int bin_of(double p, const double* edges, int bins) noexcept nogil:
-    if not 0 <= p < 2:
-        return bins
-    cdef int k = min(<int>(p * bins), bins - 1)
-    return k + (p > edges[k + 1]) - (p <= edges[k])

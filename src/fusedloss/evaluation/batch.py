@@ -8,8 +8,10 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, TypeVar
 
+import numpy as np
 from numpy.typing import NDArray
 
+from fusedloss._arrays import as_array
 from fusedloss._columnar import Names
 from fusedloss._errors import BadValue
 from fusedloss._kernels.results import PerSample
@@ -20,6 +22,10 @@ from fusedloss.losses import Loss
 BLOCK_SAMPLES = 2**18  # so that arrays with a number a sample stay in the cache
 BLOCK_SIZE = 2**21  # and the same for those with a number a class
 SPLIT_ENTRIES = 256  # at most so many entries are cut at once, as each waits for its other parts
+
+# By default glibc would return a block's arrays to the system, and clearing the next block's pages
+# takes several times as long as a cheap loss. It keeps twice the largest array that it has freed.
+np.empty(2**24, np.uint8)
 
 Region = dict[int | None, slice]
 _T = TypeVar("_T")
@@ -82,10 +88,14 @@ class Batch:
         return tuple(self.start.get(axis, 0) for axis in axes)
 
     def call(self, function: Callable[..., _T], name: str = "prediction", **options: Any) -> _T:
-        """Call a function of a prediction, the target and the weights."""
+        """Call a function of a prediction, the target and the weights, as arrays of numbers."""
         inputs = self.arrays[name], self.arrays["target"], self.arrays.get("sample_weight")
         try:
-            return function(*(self._matched(name) if self.names else inputs), **options)
+            if self.names:
+                inputs = self._matched(name)
+            prediction, target = as_array(inputs[0], name), as_array(inputs[1], "target")
+            weight = None if inputs[2] is None else as_array(inputs[2], "sample_weight")
+            return function(prediction, target, weight, **options)
         except BadValue as error:
             argument = name if error.argument == "prediction" else error.argument
             raise self.bad_value(argument, error.index, error.value, error.problem) from None

@@ -7,13 +7,14 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from fusedloss._arrays import Array, as_array, as_numbers
+from fusedloss._arrays import Array, as_numbers, working_type
 from fusedloss._errors import integer
+from fusedloss._kernels.bins import sum_by_bin
 from fusedloss._kernels.faults import weights_out_of_range
-from fusedloss._kernels.sums import sum_by_bin
 from fusedloss._softmax import row_statistics
 from fusedloss.evaluation.batch import Batch
 from fusedloss.evaluation.driver import Summary, data_set, summarize
+from fusedloss.evaluation.label_stats import are_labels, by_sample, label_stats
 from fusedloss.losses import Loss
 
 
@@ -37,15 +38,16 @@ class Bins(Summary):
 
     def update(self, batch: Batch) -> None:
         loss = batch.loss
-        for block in batch.blocks(getattr(loss, "classes", batch.row_size)):
+        for block in batch.blocks(getattr(loss, "classes", 1)):  # whose logits it will hold
             predicted, observed, weight = block.call(partial(_forecasts, loss, block.threads))
             # A probability that is on an edge, such as 1/5 from equal logits, may be rounded up.
             slack = 4 * np.finfo(predicted.dtype).eps.item() if loss.takes == "logits" else 0
+            dtype = predicted.dtype if weight is None else np.dtype(np.float64)
             columns: list[Any] = [
-                None if x is None else np.require(x, predicted.dtype, ["C", "A"]).ravel()
+                None if x is None else np.require(x, dtype, ["C", "A"]).ravel()
                 for x in (predicted, observed, weight)
             ]
-            self._sums += sum_by_bin(self._edges * (1 + slack), *columns)
+            self._sums += sum_by_bin(self._edges * (1 + slack), *columns, block.threads)
 
     def merge(self, other: Self) -> None:
         self._sums += other._sums
@@ -62,35 +64,44 @@ class Bins(Summary):
 
 
 def _forecasts(
-    loss: Loss, threads: int, prediction: Any, target: Any, sample_weight: Any
+    loss: Loss, threads: int, prediction: Any, target: Any, weight: Any
 ) -> tuple[Array, Any, Array | None]:
     """For each sample, the probability of an event, whether it came about, and the weight."""
     if hasattr(loss, "on_logits"):  # the prediction is hidden states
-        loss.check(prediction, target, sample_weight)
+        loss.check(prediction, target, weight)
         loss, prediction = loss.on_logits, loss.logits(prediction)  # type: ignore[attr-defined]
-    prediction, target = as_array(prediction, "prediction"), as_array(target, "target")
-    axis = loss.class_axis
-    samples = loss.per_sample(
-        prediction, target, sample_weight, threads=threads, hits=axis is not None
-    )
-    if axis is not None and prediction.shape[axis] > 2:
+    loss.check(prediction, target, weight)
+    if loss.class_axis is None:
+        predicted, shape = loss.inverse_link(prediction), prediction.shape
+        predicted = predicted.astype(working_type(prediction.dtype), copy=False)
+        return (
+            predicted,
+            by_sample(target, shape),
+            None if weight is None else by_sample(weight, shape),
+        )
+
+    has_many = prediction.shape[loss.class_axis] > 2
+    if has_many and loss.takes == "logits" and are_labels(target, prediction):  # in one pass
+        stats, weight = label_stats(loss, prediction, target, weight, threads)
+        return np.exp(stats.top_log_prob), stats.rank == 0, weight
+    samples = loss.per_sample(prediction, target, weight, threads=threads)
+    assert samples.hit is not None
+    if has_many:
         predicted, observed = _top_probability(loss, prediction, threads), samples.hit
     else:
         predicted, observed = _class_1(loss, prediction, target)
-    if samples.hit is not None:  # which is NaN if any class's score is
-        predicted = np.where(np.isnan(samples.hit), samples.hit, predicted)
-    return np.asarray(predicted, samples.loss.dtype), observed, samples.weight
+    predicted = np.where(np.isnan(samples.hit), samples.hit, predicted)  # NaN in any class
+    return predicted.astype(samples.hit.dtype, copy=False), observed, samples.weight
 
 
 def _class_1(loss: Loss, prediction: NDArray[Any], target: NDArray[Any]) -> tuple[Any, Any]:
     """Its probability by the prediction, and by the target."""
-    predicted: Any = loss.inverse_link(prediction)
-    observed: Any = loss.inverse_link(target) if "scores" in loss.targets else as_numbers(target)
-    if loss.class_axis is not None:
-        if observed.size == predicted.size:
-            observed = observed.reshape(predicted.shape).take(1, loss.class_axis)
-        predicted = predicted.take(1, loss.class_axis)
-    return predicted, observed if observed.ndim else np.full(predicted.shape, observed)
+    predicted = loss.inverse_link(prediction).take(1, loss.class_axis)
+    if are_labels(target, prediction):
+        return predicted, by_sample(target, predicted.shape)
+    shares = by_sample(target, prediction.shape)
+    shares = loss.inverse_link(shares) if "scores" in loss.targets else shares
+    return predicted, shares.take(1, loss.class_axis)
 
 
 def _top_probability(loss: Loss, prediction: NDArray[Any], threads: int) -> NDArray[Any]:

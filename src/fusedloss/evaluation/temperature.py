@@ -9,15 +9,16 @@ find its root.
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any, Self
 
 import numpy as np
 
-from fusedloss._arrays import as_array, as_numbers, working_type
-from fusedloss._softmax import row_statistics
+from fusedloss._arrays import as_numbers, working_type
 from fusedloss.evaluation.batch import Batch
 from fusedloss.evaluation.driver import Summary, data_set, summarize
+from fusedloss.evaluation.label_stats import are_labels, label_stats
 from fusedloss.losses.multiclass import SoftmaxCrossEntropy
 
 LOG_RANGE = 690  # T lies between 1e-300 and 1e300
@@ -26,8 +27,8 @@ LOG_RANGE = 690  # T lies between 1e-300 and 1e300
 class Gaps(Summary):
     """Weighted sums of the labels' gap and the expected one, both over T, and of the entropy."""
 
-    def __init__(self, temperature: float, in_float64: bool) -> None:
-        self._temperature, self._in_float64 = temperature, in_float64
+    def __init__(self, in_float64: bool) -> None:
+        self._in_float64 = in_float64
         self.sums = np.zeros(4)  # the last is the weight
 
     def update(self, batch: Batch) -> None:
@@ -35,37 +36,22 @@ class Gaps(Summary):
             self.sums += block.call(partial(self._sum, block))
 
     def _sum(self, block: Batch, logits: Any, labels: Any, weight: Any) -> list[float]:
-        loss = block.loss
-        assert loss.class_axis is not None
-        denominator = loss.check(logits, labels, weight)
-        labels = _by_sample(labels, len(block.shape))
+        total_weight = block.loss.check(logits, labels, weight)
+        if not are_labels(labels, logits):
+            raise ValueError("labels must be class indices, not distributions")
         if self._in_float64:
-            logits = as_numbers(as_array(logits, "logits")).astype(np.float64)
-        if weight is not None:
-            weight = _by_sample(weight, len(block.shape))
-            labels = np.where(weight > 0, labels, 0)  # a sample of weight 0 may hold anything
-        labels, axis = np.broadcast_to(labels, block.shape), loss.class_axis
-        stats = row_statistics(
-            logits, labels, axis, self._temperature, None, loss.ignore_index, block.threads
-        )
+            logits = as_numbers(logits).astype(np.float64)
+        stats, weight = label_stats(block.loss, logits, labels, weight, block.threads)
         assert stats.log_prob is not None
         with np.errstate(invalid="ignore"):
             top, entropy = stats.top_log_prob, stats.entropy
             terms: list[Any] = [top - stats.log_prob, top + entropy, entropy]
             if weight is not None:
-                terms = [np.where(weight > 0, weight * t.astype(np.float64), 0) for t in terms]
-        return [*(term.sum(dtype=np.float64) for term in terms), denominator]
+                terms = [np.where(weight > 0, weight * term, 0) for term in terms]
+        return [*(term.sum(dtype=np.float64) for term in terms), total_weight]
 
     def merge(self, other: Self) -> None:
         self.sums += other.sums
-
-
-def _by_sample(values: Any, ndim: int) -> Any:
-    """Labels or weights, in a shape that broadcasts to the samples."""
-    array = as_numbers(as_array(values, "labels"))
-    if array.shape[ndim:] not in ((), (1,)):
-        raise ValueError("labels must be class indices, not distributions")
-    return array.reshape((*array.shape, *[1] * ndim)[:ndim])
 
 
 def fit_temperature(
@@ -90,7 +76,8 @@ def fit_temperature(
     is_single = working_type(data.prediction.dtype) == np.float32
 
     def log_ratio(log_temperature: float, in_float64: bool = False) -> float:
-        gaps = summarize(partial(Gaps, math.exp(log_temperature), in_float64), data)
+        heated = replace(data, loss=replace(loss, temperature=math.exp(log_temperature)))
+        gaps = summarize(partial(Gaps, in_float64), heated)
         observed, expected, entropy, weight = gaps.sums.tolist()
         if not weight:
             raise _no_best("no sample counts")
