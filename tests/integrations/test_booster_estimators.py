@@ -155,7 +155,7 @@ def test_scores_stay_within_the_losss_domain(library):
         return (prediction - target) ** 2, 2 * (prediction - target), 0 * target + 2
 
     model = library.ours(Bounded(function=squared), learning_rate=0.5)
-    library.watch(model, 1e3 * np.maximum(NOISY, 0), patience=3)
+    library.watch(model, 1e3 * np.maximum(X[:, 0] * X[:, 1], 0), patience=3)
     assert library.raw(model, X).min() < -1 < model.predict(X).min()
 
 

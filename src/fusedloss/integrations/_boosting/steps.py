@@ -20,6 +20,7 @@ Array = NDArray[Any]
 
 LONGEST_LOG_STEP = 10  # at a learning rate of 0.3, a twentyfold change
 LEAF_ROWS = 20  # the fewest in a leaf, by LightGBM's default
+BLOCK = 1 << 15  # elements: they stay in the cache, and BLAS starts no threads
 SAMPLE_ROWS = 1024
 ABSENT_LOGIT = -30  # below the likeliest class's, it is that of a class that never occurs
 
@@ -173,7 +174,7 @@ class Steps:
 
     def _gross(self, grad: Array) -> Array:
         """Σ|g| for each output. The boosters would train on in silence from one that is NaN."""
-        gross = fl.mae(grad, 0, reduction="sum") if grad.ndim == 1 else _sum(abs(grad))
+        gross = fl.mae(grad, 0, reduction="sum") if grad.ndim == 1 else _sum(grad, np.abs)
         if not math.isfinite(gross if grad.ndim == 1 else np.sum(gross)):
             raise self._bad_start("its gradient is not finite")
         return np.asarray(gross)
@@ -275,5 +276,13 @@ def _scale(grad: Array, hess: Array, factor: Array) -> None:
     hess *= factor
 
 
-def _sum(values: Array) -> Array:
-    return np.asarray(np.einsum("i...->...", values), np.float64)
+def _sum(values: Array, function: Callable[[Array], Array] = np.asarray) -> Array:
+    """Of each column. NumPy's own sum is slow across short rows, and adds them up in float32."""
+    if values.ndim == 1:
+        return np.asarray(np.einsum("i->", function(values)), np.float64)
+    rows = max(BLOCK // values.shape[1], 1)
+    ones, total = np.ones(min(rows, len(values)), values.dtype), np.zeros(values.shape[1])
+    for start in range(0, len(values), rows):
+        block = function(values[start : start + rows])
+        total += ones[: len(block)] @ block
+    return total
