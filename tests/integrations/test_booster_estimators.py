@@ -249,6 +249,16 @@ def test_margins_have_no_probabilities(library, loss, y):
     assert model.score(X, y) > 0.65
 
 
+def test_a_list_of_quantiles_shares_one_target(library):
+    train, (rows, y) = split(LEVEL)
+    for quantiles in [[0.8], [0.2, 0.8]][: 1 + (library is XGBOOST)]:
+        model = library.ours(fl.Pinball(quantile=quantiles), n_estimators=30, learning_rate=0.2)
+        library.watch(model, LEVEL, patience=3)
+        coverage = np.mean(y[:, None] < model.predict(rows).reshape(len(y), -1), axis=0)
+        assert_allclose(coverage, quantiles, atol=0.07)
+        assert scorer(model.loss)(model, *train) > -0.5
+
+
 def test_several_targets_or_labels_a_row():
     both = np.c_[LEVEL, 1e4 * X[:, 2]]
     model = XGBOOST.ours(fl.Huber(), n_estimators=20).fit(X, both)

@@ -19,6 +19,8 @@ def predictions(loss: fl.Loss, estimator: Any, X: Any) -> Array:
         mean, std = estimator.predict(X, return_std=True)
         return np.stack([mean, _log(std, "predict")], axis=-1)
     values = estimator.predict(X)
+    if loss.columns == 1:
+        values = np.reshape(values, (-1, 1))
     if trained_on := _regressors_loss(estimator):  # then `predict` has given raw scores
         if trained_on.takes == loss.takes:
             return values if trained_on.class_axis is None else values[:, 0]

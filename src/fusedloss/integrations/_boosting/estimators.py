@@ -148,7 +148,7 @@ class Task:
 
     def weight_for_quantile(self) -> Array | None:
         """With these, a booster's own quantile objective is this loss, whose slope may vary."""
-        if self.outputs > 1:
+        if self.loss.columns:
             return self.weight
         above = self.labels + abs(self.labels) + 1
         _, slope = self.loss.value_and_grad(above, self.labels, reduction="sum")
@@ -183,7 +183,7 @@ class Task:
         if loss.takes == "margins":
             loss = fl.Logistic() if loss.class_axis is None else fl.SoftmaxCrossEntropy()
         probabilities = loss.inverse_link(per_class(loss, scores))
-        return probabilities if probabilities.ndim == scores.ndim else probabilities[:, 1]
+        return probabilities if probabilities.ndim == scores.ndim else probabilities[:, -1]
 
     def for_metric(self, metric: Any, scores: Array) -> Array:
         """Raw scores for a metric of ours that asks for them, and predictions for any other."""

@@ -16,7 +16,7 @@ def per_class(loss: fl.Loss, scores: NDArray[Any]) -> NDArray[Any]:
     """With two classes a booster has one score z, which a loss over classes reads as (0, z)."""
     if is_one_score_for_classes(loss, scores):
         return np.stack([np.zeros_like(scores), scores], axis=1)
-    return scores
+    return scores[:, None] if scores.ndim == loss.columns == 1 else scores  # a list of one option
 
 
 def in_domain(loss: fl.Loss, scores: NDArray[Any], labels: Any) -> NDArray[Any]:

@@ -82,7 +82,7 @@ class Steps:
         _, *terms = method(
             prediction, self.labels, sample_weight=self.weight, reduction="sum", **into
         )
-        return terms if prediction is scores else [term[:, 1].copy() for term in terms]
+        return terms if prediction is scores else [term[:, -1].copy() for term in terms]
 
     def _derivatives(self, scores: Array) -> tuple[Array, Array]:
         least: Any
