@@ -164,7 +164,7 @@ def test_first_and_second_derivatives(reduction):
 @pytest.mark.parametrize("reduction", REDUCTIONS)
 def test_module_is_the_loss_of_the_logits(reduction):
     leaves, labels = layer(rows=(2, 5))
-    options = {"ignore_index": int(labels[0, 0]), "temperature": 2.0, "label_smoothing": 0.1}
+    options = {"ignore_index": int(labels[0, 0]), "temperature": 2.0, "softcap": 3.0, "z_loss": 0.1}
     criterion = fused.module(fl.LinearCrossEntropy(**options), reduction)
     on_logits = fused.module(fl.SoftmaxCrossEntropy(**options), reduction)
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import fusedloss as fl
-from fusedloss.losses import BY_NAME, ClassLoss
+from fusedloss.losses import BY_NAME
 
 torch = pytest.importorskip("torch")
 
@@ -19,13 +19,16 @@ from fusedloss.integrations.torch import cross_entropy, module  # noqa: E402
 
 def sample(loss, rows=4, columns=3):
     torch.manual_seed(0)
-    prediction = torch.randn(rows, columns, dtype=torch.float64)
-    if loss.takes == "probabilities":
+    prediction = torch.randn(rows, loss.columns or columns, dtype=torch.float64)
+    if loss.takes in ("probabilities", "values"):
         prediction = prediction.softmax(-1)
-    if isinstance(loss, ClassLoss) and not isinstance(loss, fl.SoftmaxKL):
+    if "labels" in loss.targets:
         target = torch.randint(columns, (rows,))
+    elif loss.takes in ("values", "log_means"):
+        shape = prediction.shape if loss.class_axis is None else (rows,)
+        target = torch.rand(shape, dtype=torch.float64)
     else:
-        target = torch.randint(2, (rows, columns)).double()
+        target = torch.randint(2, prediction.shape).double()
     return prediction.requires_grad_(), target
 
 
@@ -55,12 +58,18 @@ def test_every_loss_passes_gradcheck(name, reduction):
         (fl.LogCosh(), (3,), [[0.1], [0.2], [0.3]]),
         (fl.LogCosh(), (3, 2), 0.1),
         (fl.LogCosh(), (), 0.1),
+        (fl.Pinball(quantile=[0.1, 0.9]), (3, 2), [0.1, 0.2, 0.3]),
+        (fl.Pinball(quantile=[0.1, 0.9]), (2, 2), [[0.1], [0.2]]),
+        (fl.Pinball(quantile=[0.9]), (3, 1), [0.1, 0.2, 0.3]),
     ],
 )
 def test_shapes_and_targets_that_are_not_tensors(loss, shape, target, reduction):
     torch.manual_seed(0)
     prediction = torch.randn(shape, dtype=torch.float64, requires_grad=True)
-    assert torch.autograd.gradcheck(lambda x: module(loss, reduction)(x, target), prediction)
+    criterion = module(loss, reduction)
+    assert torch.autograd.gradcheck(lambda x: criterion(x, target), prediction)
+    by_operator = torch.func.vjp(lambda x: criterion(x, target), prediction)[0]
+    torch.testing.assert_close(by_operator, criterion(prediction, target), rtol=0, atol=0)
 
 
 def test_targets_are_read_as_the_loss_reads_them():

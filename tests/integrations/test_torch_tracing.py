@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import fusedloss as fl
+from fusedloss.losses import BY_NAME
 
 torch = pytest.importorskip("torch")
 
@@ -125,6 +126,18 @@ def test_a_compiled_step_follows_its_loss_and_takes_any_target():
     check(fast(criterion, x), step(criterion, x))
     criterion.loss = fl.Huber(delta=0.2)
     check(fast(criterion, x), step(module(fl.Huber(delta=0.2)), x))
+
+
+@pytest.mark.parametrize("name", BY_NAME)
+def test_a_tracer_is_told_the_shape_of_every_loss(name):
+    loss = BY_NAME[name]()
+    prediction = torch.full((4, loss.columns or 2), 0.5)
+    has_rows = loss.class_axis is None or loss.targets == ("scores",)
+    target = torch.ones(prediction.shape if has_rows else 4)
+    traced = make_fx(module(loss, "none"), tracing_mode="fake")(prediction, target)
+    np.testing.assert_array_equal(
+        traced(prediction, target), loss(prediction, target, reduction="none"), strict=True
+    )
 
 
 @pytest.mark.parametrize("case", CASES)

@@ -263,10 +263,10 @@ def test_blocks_of_classes_keep_ties_tails_and_limits(small_tiles, logits, optio
 def test_evaluation_holds_no_logits(options):
     bound = fl.LinearCrossEntropy(**options).bind(np.ones((50_000, 2), "f4"))
     tracemalloc.start()
-    result = bound.tally(np.ones((1000, 2), "f4"), np.arange(1000))
+    result = fl.evaluate(bound, np.ones((1000, 2), "f4"), np.arange(1000))
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert result.sum == pytest.approx(1000 * np.log(50_000))
+    assert result.mean == pytest.approx(np.log(50_000))
     assert peak < 40 << 20
 
 

@@ -7,12 +7,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-import fusedloss as fl
 from fusedloss.integrations.torch._autograd import Twin, run
 from fusedloss.integrations.torch._jobs import WORKING_TYPE, Job, Tensors
 from fusedloss.integrations.torch._modes import is_compiling_or_tracing, is_eager
 
-TINY = 1 << 15  # elements
+TINY = 1 << 16  # elements
 FEW_LOGITS = 1 << 20
 REDUCTION_CODE = {"none": 0, "mean": 1, "sum": 2}  # as PyTorch's operators take it
 _SAME_TYPE = {dtype: dtype for dtype in WORKING_TYPE}
@@ -86,7 +85,8 @@ def common_type(
 
 
 @lru_cache(maxsize=64, typed=True)
-def cached(kind: Callable[..., fl.Loss], **options: Any) -> fl.Loss:
+def cached(kind: Callable[..., Any], **options: Any) -> Any:
+    """The loss of this kind, made once."""
     # A tensor may change or want a gradient, so it must not be frozen into a loss.
     if any(isinstance(option, Tensor) for option in options.values()):
         raise TypeError("options must be numbers")

@@ -162,8 +162,9 @@ def binary_cross_entropy_with_logits(
         dtype = common_type(input, target, weight, pos_weight)
         if size_average is not None or reduce is not None or target.shape != input.shape:
             return None
-        if any(each is not None and each.ndim > input.ndim for each in (weight, pos_weight)):
-            return None
+        for each in (weight, pos_weight):
+            if each is not None and each.ndim > input.ndim:
+                return None
         if pos_weight is None or pos_weight.numel() == 1:
             loss = cached(fl.Logistic, pos_weight=1.0 if pos_weight is None else pos_weight.item())
             return _mean_by_count(loss, reduction, dtype, input, weight)

@@ -89,7 +89,7 @@ class Job:
             return []
         if self.loss.class_axis is not None:
             del shape[self.loss.class_axis]
-        elif 0 < target.ndim < len(shape) and shape[-1] == 1:
+        elif 0 < target.ndim < len(shape) and shape[-1] == 1 and not self.loss.columns:
             del shape[-1]
         return shape
 
