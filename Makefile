@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 KERNELS := $(shell find src -name '*.pyx' -o -name '*.pxd' -o -name '*.hpp')
 
-.PHONY: test demo bench lint clean
+.PHONY: test demo bench docs lint clean
 
 test: $(VENV)/has-test $(VENV)/built
 	$(BIN)/python -m pytest $(ARGS)
@@ -13,6 +13,10 @@ demo: $(VENV)/has-demo $(VENV)/built
 
 bench: $(VENV)/has-bench $(VENV)/built
 	$(BIN)/python -m benchmarks $(ARGS)
+
+# The site opens at build/site/index.html.
+docs: $(VENV)/has-docs $(VENV)/built
+	$(BIN)/mkdocs build --strict --config-file docs/site/mkdocs.yml
 
 # mypy reads the types of the libraries that the adapters import, PyTorch among them.
 lint: $(VENV)/has-lint $(VENV)/has-test $(VENV)/has-torch
