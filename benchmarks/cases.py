@@ -38,6 +38,14 @@ def claims(case: "Case", rng: np.random.Generator) -> Array:
     return np.maximum(normal(case, rng), 0)
 
 
+def sizes(case: "Case", rng: np.random.Generator) -> Array:
+    return np.exp(normal(case, rng))
+
+
+def observations(case: "Case", rng: np.random.Generator) -> Array:
+    return rng.standard_normal(case.samples, case.dtype)
+
+
 def bits(case: "Case", rng: np.random.Generator) -> Array:
     return rng.integers(2, size=case.shape, dtype=bool).astype(case.dtype)
 
@@ -54,8 +62,12 @@ ELEMENTWISE: dict[str, tuple[Draw, Draw]] = {
     "mse": (scores, normal),
     "mae": (scores, normal),
     "huber": (scores, normal),
+    "pseudo_huber": (scores, normal),
     "pinball": (scores, normal),
+    "expectile": (scores, normal),
     "log_cosh": (scores, normal),
+    "mape": (sizes, sizes),
+    "msle": (sizes, sizes),
     "tweedie": (scores, claims),
     "logistic": (scores, bits),
     "sigmoid_focal": (scores, bits),
@@ -67,6 +79,8 @@ MULTICLASS: dict[str, tuple[Draw, Draw]] = {
     CROSS_ENTROPY: (scores, labels),
     "softmax_focal": (scores, labels),
     "softmax_kl": (scores, normal),
+    "softmax_js": (scores, normal),
+    "gaussian_nll": (normal, observations),
     "multiclass_hinge": (scores, labels),
     "log_loss": (distributions, labels),
     "brier": (distributions, labels),
@@ -85,9 +99,29 @@ OPTIONS = {
     "smoothed": {"label_smoothing": 0.1},
     "Poisson": {"power": 1},
     "power=1.2": {"power": 1.2},
+    "power=3": {"power": 3},
+    "softcap": {"softcap": 30.0},
+    "z_loss": {"z_loss": 1e-4},
+    "reverse": {"reverse": True},
+    "quantiles": {"quantile": (0.1, 0.5, 0.9)},
+    "levels": {"level": tuple(k / 10 for k in range(1, 10))},
+    "pos_weights": {"pos_weight": tuple(1 + k / 10 for k in range(80))},
+    "alphas": {"alpha": tuple(k / 30 for k in range(1, 21))},
     "gamma=1.3": {"gamma": 1.3},
     "eps=1e-15": {"eps": 1e-15},
 }
+RARER_OPTIONS = (
+    (CROSS_ENTROPY, "softcap"),
+    (CROSS_ENTROPY, "z_loss"),
+    ("softmax_kl", "reverse"),
+    ("tweedie", "power=3"),
+    ("pinball", "quantiles"),
+    ("expectile", "levels"),
+    ("logistic", "pos_weights"),
+    ("sigmoid_focal", "alphas"),
+)
+# The columns that a function or a variant fixes.
+COLUMNS = {"gaussian_nll": 2, "quantiles": 3, "levels": 9, "pos_weights": 80, "alphas": 20}
 LAYOUTS = ("C", "Fortran", "NCHW", "shifted")
 
 DTYPES = ("float32", "float64")
@@ -183,8 +217,10 @@ class Case:
     def inputs(self) -> Inputs:
         rng = np.random.default_rng(0)
         prediction, target = FUNCTIONS[self.function]
-        draws = prediction, distributions if self.variant == "soft" else target
-        arrays = [self._lay_out(draw(self, rng)) if draw else None for draw in draws]
+        target = {"soft": distributions, "power=3": sizes}.get(self.variant, target)
+        arrays = [self._lay_out(draw(self, rng)) if draw else None for draw in (prediction, target)]
+        if self.variant in ("quantiles", "levels"):  # one target serves every column
+            arrays[1] = arrays[1][..., :1].copy()
         weight = rng.random(self.samples, self.dtype) if self.variant == "weighted" else None
         return Inputs(*arrays, weight)
 
@@ -201,15 +237,21 @@ def shifted(array: Array) -> Array:
     return np.concatenate([array, array[:, :1]], axis=1)[:, :-1]
 
 
+def sized(function: str, size: int, classes: int, **rest: Any) -> Case:
+    columns = COLUMNS.get(function) or COLUMNS.get(rest.get("variant", ""))
+    if function in ELEMENTWISE and not columns:
+        return Case(function, (size,), **rest)
+    return Case(function, (size // (columns or classes), columns or classes), **rest)
+
+
 def large(function: str, classes: int = 1000, dtype: str = "float32", **rest: Any) -> Case:
     """Return a case that is out of cache; elementwise losses have no use for `classes`."""
     size = LARGE_BYTES // np.dtype(dtype).itemsize
-    shape = (size,) if function in ELEMENTWISE else (size // classes, classes)
-    return Case(function, shape, dtype, **rest)
+    return sized(function, size, classes, dtype=dtype, **rest)
 
 
 def tiny(function: str, **rest: Any) -> Case:
-    return Case(function, (500,) if function in ELEMENTWISE else (64, 10), **rest)
+    return sized(function, 500 if function in ELEMENTWISE else 640, 10, **rest)
 
 
 def quick() -> Iterator[Case]:
@@ -236,11 +278,11 @@ def full() -> Iterator[Case]:
         yield tiny(function, dtype=dtype)
 
     widths = (2, 3, 7, 17, 40, 100, 333, 32_000, 150_000, 260_000, 4_000_000)
-    sizes = (50, 10_000, 1_000_000)
+    lengths = (50, 10_000, 1_000_000)
     for gradient, dtypes in ((False, DTYPES), (True, DTYPES[::-1])):
         for classes, dtype in zip(widths, cycle(dtypes)):
             yield large(CROSS_ENTROPY, classes, dtype, gradient=gradient)
-        for size, dtype in zip(sizes, cycle(dtypes)):
+        for size, dtype in zip(lengths, cycle(dtypes)):
             yield Case("logistic", (size,), dtype, gradient)
         yield Case("mse", (100_000,), dtypes[0], gradient)
         yield Case(CROSS_ENTROPY, (256, 1000), dtypes[0], gradient)
@@ -255,6 +297,8 @@ def full() -> Iterator[Case]:
         for variant, dtype in zip(("Poisson", "power=1.2"), dtypes, strict=True):
             yield large("tweedie", dtype=dtype, gradient=gradient, variant=variant)
         yield large("sigmoid_focal", dtype=dtypes[0], gradient=gradient, variant="gamma=1.3")
+        for (function, variant), dtype in zip(RARER_OPTIONS, cycle(dtypes)):
+            yield large(function, dtype=dtype, gradient=gradient, variant=variant)
     for shape in ((700, 345), (9000, 1203), (2000, 5000), (16, 50_257), (1024, 50_257)):
         yield Case(CROSS_ENTROPY, shape)
     for shape in ((700, 345), (64, 4099), (3000, 4099)):
@@ -285,7 +329,7 @@ def random(count: int, seed: int) -> Iterator[Case]:
         shape: tuple[int, ...] = (size,)
         layout = "C"
         if function not in ELEMENTWISE:
-            classes = between(2, min(size, 300_000))
+            classes = COLUMNS.get(function) or between(2, min(size, 300_000))
             rows = size // classes
             batch = between(1, rows)
             shapes = {

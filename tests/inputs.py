@@ -11,9 +11,13 @@ def ordinary(case, shape, dtype=np.float64, *, soft=False, seed=0):
     z = rng.normal(0, 2, shape)
     if case.predictions == "probabilities":
         z = reference.softmax(z / 2) if case.has_classes else rng.uniform(0.02, 0.98, shape)
-    if case.targets in ("values", "teacher"):
+    elif case.predictions == "sizes":
+        z = np.expm1(z / 2)
+    if case.has_spread:
+        z, y = rng.normal(0, [2, 0.5], (*shape[:-1], 2)), np.asarray(rng.normal(0, 2, shape[:-1]))
+    elif case.targets in ("values", "teacher"):
         y = rng.normal(0, 2, shape)
-    elif case.targets == "amounts":
+    elif case.targets in ("amounts", "sizes"):
         y = rng.gamma(2, 1, shape) + 0.01
     elif soft and case.takes_soft_targets:
         y = reference.softmax(rng.normal(size=shape)) if case.has_classes else rng.random(shape)
@@ -48,11 +52,18 @@ def hard_elements(case, dtype, size=400, seed=0):
     if case.targets == "values":
         y = np.where(kind < 2, 0, rng.normal(0, 5, size))
         z = z + y
+        if case.has_spread:  # mostly, a spread that suits the residual
+            fitting = np.log(np.abs(z - y) + 1e-30) + rng.normal(size=size)
+            z = np.stack([z, np.where(rng.random(size) < 0.7, fitting, rng.permutation(z))], -1)
+    elif case.targets == "sizes":
+        sizes = [_spread(rng, size, 1e-9, 1e9), _spread(rng, size, 1e-6, 0.9) - 1]
+        y = np.choose(kind, [*sizes, rng.uniform(0, 5, size), _spread(rng, size, 1e-30, 1e37)])
+        apart = y + z * np.minimum(np.abs(y), 1 + y)
+        z = np.where((apart > -0.999) & (apart < 1e38), apart, rng.permutation(y))
     elif case.targets == "amounts":
         z = np.clip(z, -_reach(dtype) / 1.5, _reach(dtype) / 1.5)
         near = np.exp(z.astype(dtype) + rng.normal(size=size) * _spread(rng, size, 1e-9, 1))
-        least = case.settings.get("power") == 2
-        counts = rng.poisson(1, size) + least
+        counts = rng.poisson(1, size) + case.needs_positive_targets
         y = np.choose(kind, [near, counts, _spread(rng, size, 1e-6, 1e6), counts])
     elif case.targets == "signs":
         y = rng.choice([-1, 0, 1, 1], size)

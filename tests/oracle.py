@@ -51,8 +51,11 @@ def _summed(terms):
 
 def elementwise(formula, z, y, **options):
     """The exact value, gradient and Hessian of each element of two flat arrays."""
-    options = {name: _number(value) for name, value in options.items()}
-    results = [formula(_number(a), _number(b), **options) for a, b in zip(z, y, strict=True)]
+    columns = [z, y, *(np.broadcast_to(value, len(z)) for value in options.values())]
+    results = [
+        formula(a, b, **dict(zip(options, own, strict=True)))
+        for a, b, *own in zip(*(map(_number, column) for column in columns), strict=True)
+    ]
     return tuple(Exact.of(part) for part in zip(*results, strict=True))
 
 
@@ -69,6 +72,13 @@ def rows(formula, z, t, **options):
         spread = [np.array(Exact.of(part))[:, group] for part in per_column]
         results.append([_summed(value), *spread])
     return tuple(Exact(*np.stack(part, axis=1)) for part in zip(*results, strict=True))
+
+
+def pairs(formula, r, log_sigma):
+    """The same for rows of a mean and a spread, given the mean's residual."""
+    results = [formula(_number(a), _number(b)) for a, b in zip(r, log_sigma, strict=True)]
+    value, *derivatives = zip(*results, strict=True)
+    return Exact.of(value), *(Exact(*np.stack([*map(Exact.of, x)], axis=1)) for x in derivatives)
 
 
 def _number(x):
@@ -137,13 +147,32 @@ def huber(r, _, delta=1):
     return [delta * (abs(r) - delta / 2)], [delta * mp.sign(r)], []
 
 
+def pseudo_huber(r, _, delta=1):
+    root = mp.sqrt(1 + (r / delta) ** 2)
+    return [r * r / (1 + root)], [r / root], [root**-3]
+
+
 def pinball(r, _, quantile=0.5):
     slope = 0 if r == 0 else (r > 0) - quantile
     return [slope * r], [slope], []
 
 
+def expectile(r, _, level=0.5):
+    weight = 1 - level if r > 0 else level
+    return [weight * r * r], [2 * weight * r], [2 * weight]
+
+
 def log_cosh(r, _):
     return [mp.log1p(2 * mp.sinh(r / 2) ** 2)], [mp.tanh(r)], [mp.sech(r) ** 2]
+
+
+def mape(z, y):
+    return [abs((z - y) / y)], [mp.sign(z - y) / abs(y)], []
+
+
+def msle(z, y):
+    d = mp.log1p(z) - mp.log1p(y)
+    return [d * d], [2 * d / (1 + z)], [2 / (1 + z) ** 2, -2 * d / (1 + z) ** 2]
 
 
 def tweedie(z, y, power=1.5):
@@ -154,7 +183,7 @@ def tweedie(z, y, power=1.5):
     else:
         d = z - mp.log(y)
         value = [sign * y**a * (mp.expm1(k * d) / k if k else d) for sign, k in ((1, a), (-1, b))]
-    return value, [rising, -falling], [a * rising - b * falling]
+    return value, [rising, -falling], [a * rising, -b * falling]
 
 
 def _sigmoid(z):
@@ -230,17 +259,36 @@ def _pulled_back(row, p, q, mass):
     ]
 
 
-def softmax_cross_entropy(row, t, class_weight=None, label_smoothing=0, temperature=1):
-    p, q, log_p = row.softmax(temperature)
+def softmax_cross_entropy(
+    row, t, class_weight=None, label_smoothing=0, temperature=1, softcap=None, z_loss=0
+):
+    # The scaled logits u, and their first two derivatives. A mask is handed over as −1e60.
+    u, slopes, bends = row.z, _each(1 / mp.mpf(temperature), row), _each(0, row)
+    if softcap:
+        u = [z if z < -1e59 else softcap * mp.tanh(z / softcap) for z in row.z]
+        slopes = [mp.sech(z / softcap) ** 2 / temperature for z in row.z]
+        bends = [
+            -2 * s * mp.tanh(z / softcap) / softcap for z, s in zip(row.z, slopes, strict=True)
+        ]
+    p, q, log_p = (row := Row(u, row.counts)).softmax(temperature)
     uniform = label_smoothing / sum(row.counts)
     weights = _each(class_weight, row)
     mass = [w * ((1 - label_smoothing) * x + uniform) for w, x in zip(weights, t, strict=True)]
-    curvature = row.total(mass) / temperature**2
-    return (
-        [-row.total([a * x for a, x in zip(mass, log_p, strict=True)])],
-        _pulled_back(row, p, q, [a / temperature for a in mass]),
-        [[curvature * p_k * q_k] for p_k, q_k in zip(p, q, strict=True)],
-    )
+    value = [-row.total([a * x for a, x in zip(mass, log_p, strict=True)])]
+    grad, total = _pulled_back(row, p, q, mass), row.total(mass)
+    hess = [[total * p_k * q_k] for p_k, q_k in zip(p, q, strict=True)]
+    if z_loss:
+        if class_weight is not None:
+            z_loss *= row.total([w * x for w, x in zip(weights, t, strict=True)])
+        log_z = [u[row.top] / temperature, -log_p[row.top]]
+        value += [z_loss * a * b for a in log_z for b in log_z]
+        for k, (p_k, q_k) in enumerate(zip(p, q, strict=True)):
+            grad[k] += [2 * z_loss * p_k * x for x in log_z]
+            hess[k] += [2 * z_loss * p_k * x for x in (p_k, q_k * log_z[0], q_k * log_z[1])]
+    for k, (slope, bend) in enumerate(zip(slopes, bends, strict=True)):
+        hess[k] = [x * slope**2 for x in hess[k]] + [x * bend for x in grad[k] if bend]
+        grad[k] = [x * slope for x in grad[k]]
+    return value, grad, hess
 
 
 def softmax_focal(row, t, gamma=2, alpha=None):
@@ -260,9 +308,41 @@ def softmax_focal(row, t, gamma=2, alpha=None):
     return [row.total(values)], _pulled_back(row, p, q, slopes), hess
 
 
-def softmax_kl(row, teacher, temperature=1):
+def _from_fixed(row, p, q, logs, temperature):
+    """KL(p ‖ m) and its derivatives at a fixed m, given log(p/m), which has an error of its own."""
+    value = row.total([a * x for a, x in zip(p, logs, strict=True)])
+    grad = [
+        [a * x / temperature for x in (log, -value, 1, -1)] for a, log in zip(p, logs, strict=True)
+    ]
+    hess = [
+        [a * b / temperature**2, *((side * x / temperature) for side in (b, -a) for x in terms)]
+        for a, b, terms in zip(p, q, grad, strict=True)
+    ]
+    return value, grad, hess
+
+
+def softmax_js(row, teacher, beta=0.5, temperature=1):
+    p, q, _ = row.softmax(temperature)
+    t = Row(teacher, row.counts).softmax(temperature)[0]
+    m = [beta * b + (1 - beta) * a for a, b in zip(p, t, strict=True)]
+    logs = [[mp.log(a / b) for a, b in zip(side, m, strict=True)] for side in (p, t)]
+    (own, grad, hess), (other, *_) = (
+        _from_fixed(row, side, q, log, temperature) for side, log in zip((p, t), logs, strict=True)
+    )
+    moving = [(1 - beta) * (a / temperature) ** 2 / b for a, b in zip(p, m, strict=True)]
+    for k, rest in enumerate(row.others(moving)):  # m follows p
+        hess[k] += [-moving[k] * q[k] ** 2, -rest * p[k] ** 2]
+    scaled = ([[(1 - beta) * x for x in terms] for terms in part] for part in (grad, hess))
+    return [beta * other + (1 - beta) * own], *scaled
+
+
+def softmax_kl(row, teacher, temperature=1, reverse=False):
     p, q, log_p = row.softmax(temperature)
     t, _, log_t = Row(teacher, row.counts).softmax(temperature)
+    if reverse:
+        logs = [a - b for a, b in zip(log_p, log_t, strict=True)]
+        value, grad, hess = _from_fixed(row, p, q, logs, temperature)
+        return [value], grad, hess
     return (
         [row.total([x * (a - b) for x, a, b in zip(t, log_t, log_p, strict=True)])],
         [[p_k / temperature, -t_k / temperature] for p_k, t_k in zip(p, t, strict=True)],
@@ -287,3 +367,10 @@ def log_loss(row, t, eps=0):
 def brier(row, t):
     errors = [p - x for p, x in zip(row.z, t, strict=True)]
     return [row.total([e * e for e in errors])], [[2 * e] for e in errors], [[2] for _ in errors]
+
+
+def gaussian_nll(r, log_sigma):
+    precision = mp.exp(-2 * log_sigma)
+    square = r * r * precision
+    value = [square / 2, log_sigma, mp.log(2 * mp.pi) / 2]
+    return value, [[r * precision], [1, -square]], [[precision], [2 * square]]

@@ -57,7 +57,7 @@ CONTAINERS = [pandas, pandas_nullable, pandas_arrow, polars, arrow, torch, torch
 @pytest.mark.parametrize("container", CONTAINERS)
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_losses(case, container, dtype):
-    z, y = ordinary(case, (7, 3) if case.has_classes else (7,), dtype)
+    z, y = ordinary(case, (7, 3) if case.has_rows else (7,), dtype)
     weight = np.linspace(0, 2, 7)
     value, grad = case.loss().value_and_grad(
         container(z), container(y), sample_weight=container(weight)

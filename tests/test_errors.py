@@ -135,8 +135,36 @@ def test_a_scalar_or_column_target_is_reported_in_its_own_shape():
     assert_bad_value(fl.Logistic(), np.zeros(3), [[0], [1], [2]], "target", (2, 0), 2)
 
 
-def test_a_gamma_target_must_be_positive():
-    assert_bad_value(fl.Tweedie(power=2), np.zeros(3), [1, 0, 2], "target", (1,), 0)
+@pytest.mark.parametrize(
+    ("loss", "value", "rule"),
+    [
+        (fl.Tweedie(power=2), 0, "positive"),
+        (fl.Tweedie(power=3), 0, "positive"),
+        (fl.MAPE(), 0, "divides"),
+        (fl.MSLE(), -1, "above -1"),
+        (fl.MSLE(), -inf, "above -1"),
+    ],
+    ids=str,
+)
+@every_float
+def test_a_target_outside_a_regression_losss_domain(loss, value, rule, dtype, isa):
+    assert_bad_value(loss, np.zeros(3, dtype), [1, value, 2], "target", (1,), value, rule)
+
+
+@pytest.mark.parametrize("value", [-1, -inf])
+@every_float
+def test_a_prediction_outside_msles_domain(value, dtype, isa):
+    z = np.array([0, 0, value], dtype)
+    assert_bad_value(fl.MSLE(), z, [1, 0, 2], "prediction", (2,), value, "above -1")
+
+
+@pytest.mark.parametrize("shape", [(4,), (4, 1), (2, 3)], ids=str)
+def test_a_gaussian_needs_a_mean_and_a_spread(shape):
+    assert_refused(lambda: fl.gaussian_nll(np.zeros(shape), 0), str(shape), "length of 2")
+
+
+def test_a_gaussians_target_lacks_that_axis():
+    assert_refused(lambda: fl.gaussian_nll(np.zeros((4, 2)), np.zeros((4, 2))), "it needs (4,)")
 
 
 @every_loss(lambda case: case.predictions == "probabilities")
@@ -213,10 +241,10 @@ def test_an_error_can_cross_between_processes():
 @pytest.mark.parametrize("shape", [(5,), (3,), (1,), (3, 4), (1, 3), (4, 2), (4, 3, 2)], ids=str)
 def test_shapes_that_do_not_fit(case, shape):
     z, _ = ordinary(case, (4, 3))
-    assert_refused(lambda: case.loss()(z, np.zeros(shape, int)), "target", "(4, 3)", str(shape))
+    assert_refused(lambda: case.loss()(z, np.zeros(shape, int)), "target", str(z.shape), str(shape))
 
 
-@every_loss(lambda case: not case.takes_labels)
+@every_loss(lambda case: not (case.takes_labels or case.has_spread))
 @pytest.mark.parametrize("shape", [(4,), (4, 1)], ids=str)
 def test_one_target_a_row_is_only_for_labels(case, shape):
     z, _ = ordinary(case, (4, 3))
@@ -353,7 +381,7 @@ def test_text_labels_are_shown_how_to_become_columns(dtype):
     assert_refused(lambda: fl.log_loss(np.eye(2), labels), "target", "cat", "column")
 
 
-@every_loss()
+@every_loss(lambda case: not case.has_spread)
 @pytest.mark.parametrize("name", ["grad_out", "hess_out"])
 def test_an_output_that_cannot_take_the_result(case, name):
     z, y = ordinary(case, (4, 3), np.float32)
@@ -377,7 +405,7 @@ def test_half_precision_cannot_take_its_own_gradient():
     assert_refused(lambda: fl.MSE().value_and_grad(z, 0, grad_out=z), "grad_out", "float32")
 
 
-@every_loss(lambda case: case.targets != "labels")
+@every_loss(lambda case: case.targets != "labels" and not case.has_spread)
 def test_any_other_overlap_of_an_output_and_an_input(case):
     memory = np.zeros((5, 4))
     z, spare, weights = memory[:4], np.zeros((4, 4)), np.ones((4, 4))

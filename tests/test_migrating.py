@@ -102,6 +102,8 @@ def test_where_scikit_learn_differs(data):
     assert metrics.mean_squared_error(y, z[:, None]) == approx(fl.mse(z[:, None], y))
     assert metrics.brier_score_loss(y, both) == approx(fl.brier(both, y) / 2)
 
+    assert metrics.mean_absolute_percentage_error([0], [1]) == 1 / np.finfo(float).eps
+
     text = np.where(y, "dog", "cat")
     ours = fl.log_loss(both, y, eps=np.finfo(float).eps, sample_weight=data["w"])
     assert metrics.log_loss(text, both, sample_weight=data["w"]) == approx(ours)

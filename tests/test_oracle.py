@@ -15,10 +15,10 @@ def test_the_table_has_every_loss():
 @every_option()
 def test_exact_derivatives_match_differences_of_exact_values(case):
     step = 2.0**-20
-    z, y = ordinary(case, (5, 4) if case.has_classes else (9,), soft=True)
+    z, y = ordinary(case, (5, 4) if case.has_rows else (9,), soft=True)
     z, y = np.round(z / step) * step, (0 * y if case.targets == "values" else y)
     _, grad, hess = case.exact(z, y)
-    for column in range(4) if case.has_classes else [...]:
+    for column in range(z.shape[1]) if case.has_rows else [...]:
         nudge = np.zeros_like(z)
         nudge.T[column] = step
         below, at, above = (case.exact(z + k * nudge, y)[0] for k in (-1, 0, 1))

@@ -40,7 +40,7 @@ def test_signatures_match_the_one_line_forms(case):
 @every_loss()
 @pytest.mark.parametrize("reduction", ["mean", "none"])
 def test_a_last_axis_of_length_one_gives_the_kernels_shapes(case, reduction):
-    axis = {"axis": 1} if case.has_classes else {}
+    axis = {"axis": 1} if case.has_rows else {}
     for soft in {False, case.takes_soft_targets}:
         z, y = ordinary(case, (4, 3), soft=soft)
         weights = np.arange(1.0, 5).repeat(1 if axis else 3).reshape(4, -1)

@@ -34,7 +34,7 @@ def frame(array, names=NAMES):
     return pd.DataFrame(array, columns=names)
 
 
-@every_loss(lambda case: case.targets != "labels")
+@every_loss(lambda case: case.targets != "labels" and not case.has_spread)
 def test_columns_in_another_order(case, table):
     z, y = ordinary(case, (5, 3), soft=True)
     expected = case.reference(z, y)

@@ -5,6 +5,7 @@ function for their gradient, which only NumPy calls: the others differentiate fo
 that function is None, NumPy sits out the cases with a gradient. Options default as fusedloss's.
 """
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -20,7 +21,13 @@ class Formulas:
     xp: Any = np
 
     def __init__(self, case: Case) -> None:
-        self.function, self.axis, self.options = case.function, case.axis, case.options
+        self.function, self.axis = case.function, case.axis
+        if case.variant in ("softcap", "z_loss"):  # no library's own function has these
+            self.function = "extended_cross_entropy"
+        self.options = {
+            name: self.xp.asarray(np.array(x, case.dtype)) if type(x) is tuple else x
+            for name, x in case.options.items()
+        }
 
     def value(self, z: Tensor, y: Tensor, weight: Tensor) -> Tensor:
         if self.function in ROW_FUNCTIONS:
@@ -101,9 +108,27 @@ class Formulas:
         clipped = self.xp.clip(r, -1, 1)
         return clipped * (r - 0.5 * clipped), lambda: clipped
 
-    def pinball(self, z: Tensor, y: Tensor, quantile: float = 0.5) -> Terms:
+    def pseudo_huber(self, z: Tensor, y: Tensor) -> Terms:
+        r = z - y
+        root = self.xp.sqrt(1 + r * r)
+        return root - 1, lambda: r / root
+
+    def pinball(self, z: Tensor, y: Tensor, quantile: Tensor = 0.5) -> Terms:
         r = z - y
         return self.relu(r) - quantile * r, lambda: (r > 0) - r.dtype.type(quantile)
+
+    def expectile(self, z: Tensor, y: Tensor, level: Tensor = 0.5) -> Terms:
+        r = z - y
+        half_slope = self.xp.where(r > 0, (1 - level) * r, level * r)
+        return half_slope * r, lambda: 2 * half_slope
+
+    def mape(self, z: Tensor, y: Tensor) -> Terms:
+        r = z - y
+        return abs(r / y), lambda: np.sign(r) / abs(y)
+
+    def msle(self, z: Tensor, y: Tensor) -> Terms:
+        gap = self.xp.log((1 + z) / (1 + y))
+        return gap * gap, lambda: 2 * gap / (1 + z)
 
     def log_cosh(self, z: Tensor, y: Tensor) -> Terms:
         r = z - y
@@ -117,10 +142,18 @@ class Formulas:
         rising, falling = self.xp.exp(a * z), y * self.xp.exp(b * z)
         return y**a / (a * b) - falling / b + rising / a, lambda: rising - falling
 
-    def logistic(self, z: Tensor, y: Tensor) -> Terms:
-        return self.softplus(z) - z * y, lambda: self.sigmoid(z) - y
+    def logistic(self, z: Tensor, y: Tensor, pos_weight: Tensor = None) -> Terms:
+        if pos_weight is None:
+            return self.softplus(z) - z * y, lambda: self.sigmoid(z) - y
+        positive = pos_weight * y
+        both = positive + (1 - y)
+        return both * self.softplus(z) - z * positive, lambda: both * self.sigmoid(z) - positive
 
-    def sigmoid_focal(self, z: Tensor, y: Tensor, gamma: float = 2) -> Terms:
+    def sigmoid_focal(self, z: Tensor, y: Tensor, gamma: float = 2, alpha: Tensor = None) -> Terms:
+        if alpha is not None:
+            losses, unbalanced = self.sigmoid_focal(z, y, gamma)
+            balance = (1 - alpha) + y * (2 * alpha - 1)
+            return balance * losses, lambda: balance * unbalanced()
         plain, p, sign = self.logistic(z, y)[0], self.sigmoid(z), 1 - 2 * y
         miss = y + sign * p
 
@@ -145,6 +178,20 @@ class Formulas:
 
     # Losses over a class axis
 
+    def extended_cross_entropy(
+        self, z: Tensor, y: Tensor, softcap: float = 0, z_loss: float = 0
+    ) -> Terms:
+        if softcap:
+            bent = self.xp.tanh(z * (1 / softcap))
+            losses, gradient = self.softmax_cross_entropy(softcap * bent, y)
+            return losses, lambda: gradient() * (1 - bent * bent)
+        total = self.logsumexp(z)
+
+        def pulled() -> Tensor:
+            return np.exp(z - self.column(total)) * self.column(1 + 2 * z_loss * total)
+
+        return total - self.pick(z, y) + z_loss * total**2, lambda: self.add_at(pulled(), y, -1)
+
     def softmax_cross_entropy(self, z: Tensor, y: Tensor, label_smoothing: float = 0) -> Terms:
         total = self.logsumexp(z)
 
@@ -165,10 +212,29 @@ class Formulas:
         miss = 1 - p
         return miss**2 * plain, lambda: gradient() * self.column(miss * (miss + 2 * p * plain))
 
-    def softmax_kl(self, z: Tensor, teacher: Tensor) -> Terms:
+    def softmax_kl(self, z: Tensor, teacher: Tensor, reverse: bool = False) -> Terms:
         log_p, log_t = self.log_softmax(z), self.log_softmax(teacher)
+        if reverse:
+            p, excess = self.xp.exp(log_p), log_p - log_t
+            losses = (p * excess).sum(self.axis)
+            return losses, lambda: p * (excess - self.column(losses))
         t = self.xp.exp(log_t)
         return (t * (log_t - log_p)).sum(self.axis), lambda: np.exp(log_p) - t
+
+    def softmax_js(self, z: Tensor, teacher: Tensor) -> Terms:
+        log_p, log_t = self.log_softmax(z), self.log_softmax(teacher)
+        p, t = self.xp.exp(log_p), self.xp.exp(log_t)
+        log_m = self.xp.log(0.5 * (p + t))
+        own = (p * (log_p - log_m)).sum(self.axis)
+        losses = 0.5 * (own + (t * (log_t - log_m)).sum(self.axis))
+        return losses, lambda: 0.5 * p * (log_p - log_m - self.column(own))
+
+    def gaussian_nll(self, z: Tensor, y: Tensor) -> Terms:
+        mean, log_sigma = (z[..., k] if self.axis == -1 else z[:, k] for k in (0, 1))
+        precision = self.xp.exp(-log_sigma)
+        u = (mean - y) * precision
+        losses = 0.5 * u * u + log_sigma + 0.5 * math.log(math.tau)
+        return losses, lambda: np.stack([u * precision, 1 - u * u], self.axis)
 
     def multiclass_hinge(self, z: Tensor, y: Tensor) -> Terms:
         rivals = self.xp.where(self.is_label(z, y), -np.inf, z)

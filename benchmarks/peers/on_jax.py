@@ -4,7 +4,7 @@ import os
 from dataclasses import replace
 
 from benchmarks import CACHE
-from benchmarks.cases import Call, Case, Inputs
+from benchmarks.cases import RARER_OPTIONS, Call, Case, Inputs
 from benchmarks.peers.formulas import Formulas, Tensor, Terms
 
 os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"  # or XLA's alarms about slow compilation split the table
@@ -80,5 +80,6 @@ def jax_dense(case: Case, inputs: Inputs) -> Call | None:
 
 
 def optax_jit(case: Case, inputs: Inputs) -> Call | None:
-    covered = case.function in OPTAX and case.axis == -1
+    is_rare = (case.function, case.variant) in RARER_OPTIONS
+    covered = case.function in OPTAX and case.axis == -1 and not is_rare
     return jax_jit(case, inputs, OptaxFormulas) if covered else None

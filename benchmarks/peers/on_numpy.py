@@ -7,7 +7,7 @@ import numpy as np
 from scipy import special
 from sklearn._loss import loss as sklearn_losses
 
-from benchmarks.cases import CROSS_ENTROPY, ELEMENTWISE, Array, Call, Case, Inputs
+from benchmarks.cases import COLUMNS, CROSS_ENTROPY, ELEMENTWISE, Array, Call, Case, Inputs
 from benchmarks.peers.formulas import Formulas, Terms
 from fusedloss import reference as definitions
 
@@ -64,7 +64,8 @@ SKLEARN = {
 
 
 def sklearn(case: Case, inputs: Inputs) -> Call | None:
-    if case.function not in SKLEARN or len(case.shape) > 2 or case.variant in ("soft", "smoothed"):
+    lacks_variant = case.variant in ("soft", "smoothed", "softcap", "z_loss", *COLUMNS)
+    if case.function not in SKLEARN or len(case.shape) > 2 or lacks_variant:
         return None
     z, y, weight = inputs
     options = case.options if case.function in ELEMENTWISE else {"n_classes": z.shape[1]}

@@ -47,7 +47,7 @@ PLACES = [(at_end, order) for at_end in (True, False) for order in "CF"]
 @every_loss()
 @every_float
 def test_nothing_outside_an_array_is_touched(case, dtype, isa):
-    shapes = [*FENCED_ROWS, (2, 1001)] if case.has_classes else FENCED_SIZES
+    shapes = [*FENCED_ROWS, (2, 1001)] if case.has_rows else FENCED_SIZES
     for i, shape in enumerate(shapes):
         z, y = ordinary(case, shape, dtype, soft=i % 3 == 0)
         weight = np.arange(1, len(z) + 1, dtype=dtype)

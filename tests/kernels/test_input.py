@@ -29,7 +29,7 @@ def test_broadcast_views(case):
     assert_all_close(case.loss().value_and_grad(z, y), case.reference(z, y))
 
 
-@every_option(lambda case: case.has_classes)
+@every_option(lambda case: case.has_rows)
 @pytest.mark.parametrize("axis", [0, 1, 2, -2, -4])
 def test_any_class_axis(case, axis, isa):
     loss = case.loss(5, axis=axis)
@@ -55,7 +55,8 @@ def test_the_prediction_decides_the_working_type(case, dtype, working):
 @every_loss()
 @pytest.mark.parametrize("dtype", [bool, np.int8, np.uint16, np.int32, np.int64])
 def test_integer_predictions_are_computed_in_float64(case, dtype):
-    z, y = one_hot([0, 2, 1, 1], 3), ordinary(case, (4, 3))[1]
+    z, y = ordinary(case, (4, 3))
+    z = one_hot([0, 2, 1, 1], 3)[:, : z.shape[1]]
     value, grad = case.loss().value_and_grad(z.astype(dtype), y)
     assert grad.dtype == np.float64
     assert_all_close((value, grad), case.reference(z, y))
@@ -110,7 +111,7 @@ def test_a_scalar_target_applies_to_every_sample(case, scalar):
 
 @every_loss()
 def test_one_sample_needs_no_batch_axis(case):
-    z, y = ordinary(case, (1, 3) if case.has_classes else (1,))
+    z, y = ordinary(case, (1, 3) if case.has_rows else (1,))
     value, grad = case.reference(z, y)
     for reduction in ("mean", "none"):
         results = case.loss().value_and_grad(z[0], y[0], reduction=reduction)
@@ -126,7 +127,7 @@ def test_labels_may_be_a_column(case):
 @every_loss()
 @pytest.mark.parametrize("shape", [(3,), (3, 3), (3, 1), (1, 3), (1, 1)], ids=str)
 def test_weights_cover_leading_axes_or_repeat(case, shape):
-    z, y = ordinary(case, (3, 3, 4) if case.has_classes else (3, 3))
+    z, y = ordinary(case, (3, 3, 4) if case.has_rows else (3, 3))
     weight = np.random.default_rng(0).uniform(0.5, 2, shape)
     full = np.broadcast_to(weight.reshape(len(weight), -1), (3, 3))
     losses = case.reference(z, y, reduction="none")[0]
@@ -193,7 +194,7 @@ def test_the_gradient_may_overwrite_the_prediction(case, dtype, isa):
 
 @every_loss()
 def test_writing_into_a_view_leaves_its_surroundings(case, isa):
-    for classes in (3, 11, 131):
+    for classes in (2,) if case.has_spread else (3, 11, 131):
         z, y = ordinary(case, (13, classes), np.float32)
         for view in (np.s_[1:-1, 1:-1], np.s_[1:-1, :classes]):
             frame = np.full((15, classes + 2), 7, np.float32)

@@ -28,23 +28,23 @@ def check(loss, z, y, dtype, **keywords):
     assert_all_close([loss(z, y, **keywords)], expected[:1], dtype)
 
 
-@every_option(lambda case: not case.has_classes)
+@every_option(lambda case: not case.has_rows)
 @every_float
 def test_elementwise_losses(case, dtype, isa):
     for size in (31, 1057):
         z, y = ordinary(case, (size,), dtype)
-        check(case.loss(), z, y, dtype, reduction="none")
-    check(case.loss(), z, y.astype(np.float64), dtype, sample_weight=np.arange(size) % 3)
+        check(case.loss(size), z, y, dtype, reduction="none")
+    check(case.loss(size), z, y.astype(np.float64), dtype, sample_weight=np.arange(size) % 3)
 
 
-@every_loss(lambda case: case.has_classes)
+@every_loss(lambda case: case.has_rows)
 @every_float
 def test_rows_with_labels(case, dtype, isa):
     for shape in SHAPES:
         check(case.loss(), *ordinary(case, shape, dtype), dtype, reduction="none")
 
 
-@every_option(lambda case: case.has_classes)
+@every_option(lambda case: case.has_rows)
 @every_float
 @pytest.mark.parametrize("layout", [np.copy, fortran], ids=["C", "Fortran"])
 def test_rows_with_options_and_weights(case, dtype, layout, isa):

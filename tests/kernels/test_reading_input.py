@@ -34,7 +34,7 @@ def test_a_read_only_memory_map(case, tmp_path):
     assert_all_close(case.loss().value_and_grad(*mapped), case.reference(z, y))
 
 
-@every_loss(lambda case: not case.has_classes)
+@every_loss(lambda case: not case.has_rows)
 def test_a_column_against_a_vector_is_not_broadcast(case):
     z, y = ordinary(case, (7,))
     value, grad = case.reference(z, y)
@@ -47,7 +47,7 @@ def test_an_unsigned_residual_does_not_wrap():
     assert fl.mse(np.uint8([10, 200]), np.uint8([30, 100])) == 5200
 
 
-@every_loss(lambda case: case.targets == "values")
+@every_loss(lambda case: case.predictions == case.targets == "values")
 @pytest.mark.parametrize("dtype", [np.uint8, np.int8, np.uint16, np.int32, np.uint64, np.int64])
 def test_no_integer_residual_wraps(case, dtype):
     z = np.array([np.iinfo(dtype).min, np.iinfo(dtype).max], dtype)

@@ -47,7 +47,7 @@ def some_zero_weights(count):
 # ---- The same bits ----
 
 
-@every_loss(lambda case: not case.has_classes)
+@every_loss(lambda case: not case.has_rows)
 @every_float
 def test_elementwise_bits(case, dtype):
     z, y = ordinary(case, (240_011,), dtype, soft=True)
@@ -59,7 +59,7 @@ def test_elementwise_bits(case, dtype):
 ROWS = {"narrow": (24_007, 10), "wide": (241, 1003), "three": (3, 100_003), "one": (1, 250_007)}
 
 
-@every_loss(lambda case: case.has_classes)
+@every_loss(lambda case: case.has_rows)
 @pytest.mark.parametrize("shape", ROWS.values(), ids=ROWS)
 def test_row_bits(case, shape):
     weight = some_zero_weights(shape[0])

@@ -43,9 +43,14 @@ def check_each_order(loss, z, y, exact, bound):
 
 
 @every_option(lambda case: not case.has_classes)
-def test_elementwise_losses(case, dtype, isa):
+def test_losses_without_classes(case, dtype, isa):
     z, y, exact = solved(case, dtype)
-    check_each_order(case.loss(), z, y, exact, case.bound(z, y))
+    check_each_order(case.loss(len(z)), z, y, exact, case.bound(z, y))
+    # A float32 call whose sum overflows is run again in double, which would hide its errors.
+    fits = exact[0].scale < np.finfo(dtype).max / 4
+    if not fits.all():
+        z, y, exact = z[fits], y[fits], [part.map(lambda x: x[fits]) for part in exact]
+        check_each_order(case.loss(), z, y, exact, case.bound(z, y))
 
 
 @every_option(lambda case: case.has_classes)
@@ -78,10 +83,11 @@ def test_one_hot_rows_are_as_accurate_as_labels(case, dtype, isa):
         check_each_order(case.loss(shape[0]), z, dense, exact, case.bound(z, y))
 
 
-@every_loss(lambda case: case.targets == "values")
+@every_loss(lambda case: case.targets in ("values", "sizes"))
 def test_a_wider_target_is_subtracted_before_rounding(case, dtype, isa):
     z = np.linspace(1000, 2000, 41).astype(dtype)
     y = z + np.linspace(-1e-5, 1e-5, 41)
+    z = np.stack([z, np.full_like(z, -12)], axis=1) if case.has_spread else z
     check_each_order(case.loss(), z, y, case.exact(z, y), case.bound(z, y))
 
 
@@ -112,7 +118,7 @@ def test_weighted_reductions(case, dtype, reduction, isa):
 def test_long_sums_do_not_drift(case, dtype, isa):
     """Equal terms all round the same way, which is the worst case for a running sum."""
     count = 3_000_001
-    z, y = ordinary(case, (8, 2) if case.has_classes else (8,), dtype)
+    z, y = ordinary(case, (8, 2) if case.has_rows else (8,), dtype)
     value = case.exact(z, y)[0]
     k = np.argmax(value.high)
     many = (np.broadcast_to(x[k], (count, *x.shape[1:])).copy() for x in (z, y))

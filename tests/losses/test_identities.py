@@ -63,11 +63,11 @@ def test_tweedie_is_poisson_at_power_one_and_gamma_at_power_two():
     assert_close(fl.tweedie(SCORES, y, power=2), np.mean(np.log(mean / y) + y / mean - 1))
 
 
-@every_option()
+@every_option(lambda case: not case.has_spread)  # a density may exceed 1
 @every_float
-def test_every_loss_is_non_negative(case, dtype):
+def test_losses_are_not_negative(case, dtype):
     if case.has_classes:
         z, y = hard_rows(case, dtype, 5, 2000, soft=case.takes_soft_targets)
     else:
         z, y = hard_elements(case, dtype, size=20_000)
-    assert case.loss(5)(z, y, reduction="none").min() >= 0
+    assert case.loss(z.shape[-1])(z, y, reduction="none").min() >= 0

@@ -32,17 +32,15 @@ def least_nearby(loss, start, y, weight):
 @every_option()
 @pytest.mark.parametrize("soft", [False, True])
 def test_no_constant_beats_the_best(case, soft):
-    z, y = ordinary(case, (40, 3) if case.has_classes else (40,), soft=soft)
     loss, weight = case.loss(3), np.arange(40.0) ** 2 if soft else None
-    if loss.columns and not case.has_classes:
-        z, y = ordinary(case, (40, 3), soft=soft)
+    z, y = ordinary(case, (40, 3) if case.has_rows or loss.columns else (40,), soft=soft)
     best = loss.best_constant(y, sample_weight=weight)
     assert np.shape(best) == z.shape[1:] and isinstance(best, float) == (z.ndim == 1)
     least = least_nearby(loss, best, y, weight)
     assert mean_at(loss, best, y, weight) <= least + 1e-9 * abs(least)
 
 
-@every_loss(lambda case: not case.has_classes)
+@every_loss(lambda case: not case.has_rows)
 def test_each_column_has_its_own_constant(case):
     y, weight = ordinary(case, (30, 2, 2))[1], np.random.default_rng(0).random((30, 2, 2))
     loss = case.loss()
@@ -68,6 +66,8 @@ def test_constants_in_any_unit(unit):
     assert fl.MAE().best_constant(y) == y[2]
     assert fl.Pinball(quantile=0.7).best_constant(y) == y[3]
     assert fl.Huber(delta=10 * unit).best_constant(y) == pytest.approx(5 * unit, rel=1e-12, abs=0)
+    assert fl.GaussianNLL().best_constant(y) == pytest.approx([y.mean(), np.log(y.std())], abs=0)
+    assert fl.MAPE().best_constant(y) == pytest.approx(y[1], rel=1e-15, abs=0)
     assert fl.Tweedie().best_constant(y) == pytest.approx(np.log(12 * unit))
 
 
@@ -84,6 +84,7 @@ def test_constants_in_any_unit(unit):
         (fl.SoftmaxCrossEntropy(class_weight=[1, 0, 1]), [0, 1, 2], None, np.log(2)),
         (fl.SoftmaxFocal(), [0, 2], None, np.log(2) / 4),
         (fl.SoftmaxKL(), [[0, -np.inf, 1]], None, 0),
+        (fl.SoftmaxJS(), [[0, -np.inf, 1]], None, 0),
     ],
     ids=str,
 )

@@ -64,10 +64,10 @@ def calls(draw, case):
         keywords["ignore_index"] = ignored = draw(st.sampled_from([-100, -1, 0, 255]))
         y = np.where(np.random.default_rng(draw(seeds)).random(y.shape) < 0.3, ignored, y)
     y = y.astype(draw(st.sampled_from(types_holding(y)) if np.all(y % 1 == 0) else floats))
-    if case.has_classes:
+    if case.has_rows:
         keywords["axis"] = axis = draw(st.integers(-z.ndim, z.ndim - 1))
         z, y = (np.moveaxis(x, -1, axis) if x.ndim == z.ndim else x for x in (z, y))
-    weight = draw(weights(shape[:-1] if case.has_classes else shape))
+    weight = draw(weights(shape[:-1] if case.has_rows else shape))
     return draw(layouts)(z), draw(layouts)(y), weight, keywords
 
 
@@ -110,7 +110,7 @@ def test_derivatives_match_differences_of_the_value(case, data, isa, reduction, 
     case = data.draw(variants(case))
     shape = data.draw(st.tuples(st.integers(1, 4), st.integers(2, 12)))
     z, y = ordinary(case, shape, soft=soft, seed=seed)
-    index = tuple(data.draw(st.integers(0, n - 1)) for n in shape)
+    index = tuple(data.draw(st.integers(0, n - 1)) for n in z.shape)
     weight = np.random.default_rng(seed).uniform(0.5, 2, shape[0])
     step = 1e-6 * (z[index] if case.predictions == "probabilities" else 1)
 
@@ -142,6 +142,10 @@ def wild_inputs(draw, case):
     z = floats(-reach, reach)
     if case.predictions == "probabilities":
         z = reference.softmax(z) if case.has_classes else floats(0, 1)
+    if case.has_spread:
+        return np.stack([z, floats(-reach, reach)], axis=1), floats(-reach, reach)
+    if case.targets == "sizes":
+        return floats(2**-20 - 1, reach), floats(2**-100, reach)
     if case.targets in ("values", "teacher"):
         return z, floats(-reach, reach)
     if case.targets == "amounts":

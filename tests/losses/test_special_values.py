@@ -41,14 +41,14 @@ def test_nan_in_a_prediction_spoils_its_sample_and_no_other(case, dtype):
         for index in [(0, 0), (7, 1), (18, -1)]:
             spoilt = z.copy("K")
             spoilt[index] = nan
-            assert_nan_only_in(index[0] if case.has_classes else index, loss, spoilt, y)
+            assert_nan_only_in(index[0] if case.has_rows else index, loss, spoilt, y)
 
 
-@every_option(lambda case: case.targets in ("values", "amounts", "teacher"))
+@every_option(lambda case: case.targets in ("values", "sizes", "amounts", "teacher"))
 def test_nan_in_a_regression_target_or_a_teacher(case, dtype):
     for loss, z, y in arranged(case, dtype):
-        y[7, 1] = nan
-        assert_nan_only_in(7 if case.has_classes else (7, 1), loss, z, y)
+        y[(7, 1)[: y.ndim]] = nan
+        assert_nan_only_in(7 if case.has_rows else (7, 1), loss, z, y)
 
 
 def assert_takes_limits(case, z, y, layout=np.copy):
@@ -61,10 +61,10 @@ def assert_takes_limits(case, z, y, layout=np.copy):
         np.testing.assert_allclose(result, limit, tolerance, tolerance, err_msg=what)
 
 
-@every_option(lambda case: not case.has_classes and case.predictions != "probabilities")
+@every_option(lambda case: not case.has_rows and case.predictions not in ("probabilities", "sizes"))
 def test_infinite_scores_take_their_limits(case, dtype):
     targets = [0, 1, 0.25] if case.targets != "signs" else [0, 1, -1]
-    if case.settings.get("power") == 2:
+    if case.needs_positive_targets:
         targets.remove(0)
     z, y = np.meshgrid(np.array([inf, -inf, 0.5], dtype), np.array(targets, dtype))
     assert_takes_limits(case, z.ravel(), y.ravel())
@@ -92,10 +92,23 @@ def test_infinities_in_a_student_or_a_teacher(case, dtype, layout):
     for padding in (0, 200):
         rows = np.pad([*INFINITE_ROWS, [0, 2, 1]], [(0, 0), (0, padding)], constant_values=-inf)
         z, teacher = np.repeat(rows, len(rows), 0), np.tile(rows, (len(rows), 1))
-        assert_takes_limits(case, z.astype(dtype), teacher.astype(dtype), layout)
+        z, teacher = z.astype(dtype), teacher.astype(dtype)
+        if case.settings.get("reverse"):  # the derivatives of an infinite loss have no one limit
+            value, *derivatives = case.loss().value_grad_hess(z, teacher, reduction="none")
+            assert_array_equal(value == inf, fl.softmax_kl(teacher, z, reduction="none") == inf)
+            assert not np.isnan(derivatives).any()
+            z, teacher = z[value < inf], teacher[value < inf]
+        assert_takes_limits(case, z, teacher, layout)
 
 
-@every_option(lambda case: case.name.startswith("softmax"))
+def test_a_cap_takes_in_any_number_of_infinities(dtype):
+    z = np.array([[inf, inf, 0, -inf], [-inf] * 4], dtype)
+    value, grad = fl.SoftmaxCrossEntropy(softcap=2).value_and_grad(z, [0, 0], reduction="none")
+    assert_close(value, [math.log(2 + math.exp(-2)), nan], dtype)
+    assert_close(grad, [[0, 0, 1 / (1 + 2 * math.exp(2)), 0], [nan] * 4], dtype)
+
+
+@every_option(lambda case: case.name.startswith("softmax") and "softcap" not in case.settings)
 @pytest.mark.parametrize("trouble", ["all masked", "two winners"])
 def test_a_row_with_no_limit_is_nan(case, dtype, trouble):
     for loss, z, y in arranged(case, dtype):
@@ -175,7 +188,7 @@ def test_the_mean_of_nothing_is_nan_and_its_sum_is_zero(case, dtype, samples):
     mean, grad, hess = case.loss().value_grad_hess(z, y, sample_weight=weight)
     assert math.isnan(mean)
     assert case.loss()(z, y, sample_weight=weight, reduction="sum") == 0
-    assert_array_equal([grad, hess], np.zeros((2, samples, 3)))
+    assert_array_equal([grad, hess], np.zeros((2, *z.shape)))
 
 
 @pytest.mark.parametrize("smoothing", [0.0, 0.1])

@@ -191,6 +191,8 @@ cdef class Kernel:
         cdef int least = 2 if self.traits & (LABELS | TEACHER) else 1
         if not 0 <= axis < prediction.ndim:
             raise faults.no_such_axis(self.rules, prediction, self.axis)
+        if self.traits & MEAN_AND_SPREAD and prediction.shape[axis] != 2:
+            raise faults.no_mean_and_spread(self.rules, prediction, self.axis)
         if prediction.shape[axis] < least:
             raise faults.too_few_classes(self.rules, prediction, self.axis, least)
         if self.class_weight is not None and self.class_weight.shape[0] != prediction.shape[axis]:

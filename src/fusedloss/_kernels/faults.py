@@ -18,6 +18,7 @@ class Rules(NamedTuple):
     class_weight: str = "class_weight"
     column_option: str = ""
     target_values: str = ""  # completes "target[3] is 7, but ..."
+    prediction_values: str = ""  # the same, unless it is a probability
     for_logits: str = ""  # for a prediction that is no probability
     for_one_score: str = ""  # for binary scores that were taken for classes
     for_target: str = "normalise it, or give a teacher's logits to softmax_kl"
@@ -33,6 +34,13 @@ def too_few_classes(rules: Rules, prediction: NDArray[Any], axis: int, least: in
     return ValueError(
         f"{rules.prediction} has shape {prediction.shape}, but its class axis (axis={axis}) needs"
         f" a length of at least {least}{_advice(rules.for_one_score)}"
+    )
+
+
+def no_mean_and_spread(rules: Rules, prediction: NDArray[Any], axis: int) -> ValueError:
+    return ValueError(
+        f"{rules.prediction} has shape {prediction.shape}, but it needs a length of 2 along"
+        f" axis={axis}, for the mean and the logarithm of the standard deviation"
     )
 
 
@@ -103,6 +111,8 @@ def bad_weight(weight: NDArray[Any], sample: Sequence[int]) -> BadValue:
 def bad_prediction(
     rules: Rules, prediction: NDArray[Any], sample: Sequence[int], class_axis: int
 ) -> BadValue:
+    if rules.prediction_values:
+        return _at(rules.prediction, prediction, sample, rules.prediction_values)
     advice = _for_distribution(rules, prediction, rules.for_logits)
     return _no_probability(rules.prediction, prediction, sample, class_axis, advice)
 

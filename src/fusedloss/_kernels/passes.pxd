@@ -30,13 +30,13 @@ cdef inline bint can_divide(double denominator) noexcept:
 
 
 cdef inline int run_pass(Call* c, Stage stage, Totals* totals) except -1:
-    """Switches the call to double precision if its weights need that."""
+    """Switches the call to double precision if its weights need that, or if it refuses a value,
+    which only rounding may have put out of range."""
     cdef Job* job = &c.job
     job.stage, job.formula = stage, formula_at(c.formula, c.single)
     job.class_weight = c.class_weights[c.single]
     run_job(job, c.single, c.threads, totals)
-    if c.single and has(job, WEIGHT) and (totals.bad_operand == WEIGHT if totals.is_refused
-                                          else is_extreme(value_of(totals.weight))):
+    if c.single and (totals.is_refused or has(job, WEIGHT) and is_extreme(value_of(totals.weight))):
         c.single = False
         run_pass(c, stage, totals)
     return 0

@@ -70,8 +70,7 @@ class Design:
     ) -> tuple[float, Any]:
         """The summed loss of the scores, and its gradient with the intercept's as a last column."""
         fuses = (
-            (loss.columns is None or "labels" in loss.targets)
-            and not self._sparse
+            not self._sparse
             and len(coef) <= _FUSED_OUTPUTS
             and 0 < coef.size <= _FUSED_COEFFICIENTS
         )

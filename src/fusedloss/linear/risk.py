@@ -60,7 +60,7 @@ class LinearRisk:
         if not isinstance(penalty, Penalty | None):
             raise TypeError(f"penalty must be a Penalty such as Penalty(l2=0.1), not {penalty!r}")
         self.penalty = penalty or Penalty()
-        self._loss = loss if loss.class_axis in (None, -1) else replace(loss, axis=-1)
+        self._loss = (loss if loss.class_axis in (None, -1) else replace(loss, axis=-1)).extended
         self._design, self._feature_names = Design(X), column_names(X)
         self.dtype = self._design.dtype
         self._admit(as_array(y, "y"), sample_weight)

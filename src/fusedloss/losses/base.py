@@ -36,6 +36,7 @@ Target = Literal["values", "labels", "distributions", "scores"]
 BY_NAME: dict[str, type["Loss"]] = {}
 _T = TypeVar("_T")
 _PLAIN_RULES = Rules()
+_LOGISTIC = Kernel("logistic", _PLAIN_RULES)
 _COMPUTING = ("__call__", "value_and_grad", "value_grad_hess", "tally", "per_sample", "check")
 
 
@@ -139,6 +140,11 @@ class Loss:
     def curvature(self) -> Curvature:
         """What a booster divides the gradient by."""
         return Curvature("secant" if self.takes == "values" else "unit_step")
+
+    @property
+    def extended(self) -> "Loss":
+        """The same loss, continued below `lowest_prediction`, where a line search may stray."""
+        return self
 
     def inverse_link(self, scores: ArrayLike) -> Array:
         """Probabilities from logits, and means from their logarithms. Other scores are kept."""
@@ -321,8 +327,8 @@ class ElementwiseLoss(Loss):
     """A loss with a sample for each element of the prediction."""
 
     def _probabilities(self, logits: Array) -> Array:
-        lesser_odds = np.exp(-abs(logits))
-        return np.asarray(np.where(logits < 0, lesser_odds, 1) / (1 + lesser_odds))
+        # The sigmoid is the logistic loss's gradient at a target of 0.
+        return np.asarray(_LOGISTIC.derivatives(logits, 0.0, None, "sum", 1)[1])
 
     def _per_column(self, option: str, high: float = math.inf) -> float | Array:
         """Checks and stores an option from 0 up, which may be a list, kept as a tuple."""

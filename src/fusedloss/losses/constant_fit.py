@@ -44,13 +44,16 @@ class ConstantFit:
         self.columns = math.prod(self.shape)
 
     def target_mean(self) -> Vector:
-        """The weighted mean of each column."""
-        first, weight = self.target[0], self.weight
+        return self.mean(self.target)
+
+    def mean(self, values: Vector) -> Vector:
+        """The weighted mean of each column, for values in the target's shape."""
+        first, weight = values[0], self.weight
         if weight is not None:
-            weight = _spread(weight, self.target.shape)
+            weight = _spread(weight, values.shape)
             weight = np.where(weight.any(axis=0), weight, 1)
-        mean = np.average(self.target, axis=0, weights=weight)
-        return np.where((self.target == first).all(axis=0), first, mean)  # without rounding
+        mean = np.average(values, axis=0, weights=weight)
+        return np.where((values == first).all(axis=0), first, mean)  # without rounding
 
     def averaged(self) -> Self:
         """The mean row alone, which stands for them all if the loss is linear in its target."""

@@ -3,10 +3,12 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
+from .._errors import flag
 from .._kernels import Kernel, Rules
 from .._softmax import LEAST_TEMPERATURE
 from .base import ClassLoss
 from .constant_fit import ConstantFit, Vector
+from .constant_search import FAR_LOGIT
 from .curvature import Curvature
 from .one_line import one_line
 
@@ -104,8 +106,8 @@ class SoftmaxFocal(ClassLoss):
 class SoftmaxKL(ClassLoss):
     """The distillation loss KL(softmax(teacher / temperature) ‖ softmax(z / temperature)).
 
-    The target holds the teacher's logits, in the prediction's shape. The result is not multiplied
-    by temperature².
+    The target holds the teacher's logits, in the prediction's shape. `reverse` swaps the two
+    distributions. The result is not multiplied by temperature².
 
     >>> import fusedloss as fl
     >>> print(f"{fl.softmax_kl([[0.0, 1e-6]], [[0.0, 0.0]]):.3g}")
@@ -116,10 +118,47 @@ class SoftmaxKL(ClassLoss):
     takes = "logits"
     targets = ("scores",)
     temperature: float = 1.0
+    reverse: bool = False
+
+    def _build(self) -> Kernel:
+        reverse = self._keep("reverse", flag("reverse", self.reverse))
+        return self._kernel(
+            "reverse_softmax_kl" if reverse else "softmax_kl",
+            Rules(for_one_score=_binary("logistic", "Logistic")),
+            temperature=self._number("temperature", LEAST_TEMPERATURE),
+        )
+
+    def _best_constant(self, fit: ConstantFit) -> Vector:
+        if not self.reverse:
+            return super()._best_constant(fit)
+        mean = fit.mean(fit.target - fit.target.max(axis=1, keepdims=True))
+        allowed = mean > -np.inf  # by every teacher
+        lowest = mean.min(initial=0, where=allowed)
+        return np.where(allowed, mean, lowest - FAR_LOGIT * self.temperature)
+
+
+class SoftmaxJS(ClassLoss):
+    """The Jensen-Shannon divergence β·KL(t ‖ m) + (1 − β)·KL(p ‖ m), with m = βt + (1 − β)p.
+
+    The target holds the teacher's logits, in the prediction's shape. Then t and p are the softmax
+    of the teacher and of the prediction, each over `temperature`, and β is `beta`. The result is
+    not multiplied by temperature².
+
+    >>> import fusedloss as fl
+    >>> round(fl.softmax_js([[0.0, -99.0]], [[-99.0, 0.0]]), 4)  # log 2
+    0.6931
+    """
+
+    name = "softmax_js"
+    takes = "logits"
+    targets = ("scores",)
+    beta: float = 0.5
+    temperature: float = 1.0
 
     def _build(self) -> Kernel:
         return self._kernel(
             rules=Rules(for_one_score=_binary("logistic", "Logistic")),
+            beta=self._number("beta", 0, 1, open_low=True, open_high=True),
             temperature=self._number("temperature", LEAST_TEMPERATURE),
         )
 
@@ -219,6 +258,7 @@ class Brier(ClassLoss):
 softmax_cross_entropy = one_line(SoftmaxCrossEntropy)
 softmax_focal = one_line(SoftmaxFocal)
 softmax_kl = one_line(SoftmaxKL)
+softmax_js = one_line(SoftmaxJS)
 multiclass_hinge = one_line(MulticlassHinge)
 log_loss = one_line(LogLoss)
 brier = one_line(Brier)

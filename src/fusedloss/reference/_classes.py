@@ -1,5 +1,7 @@
 """Losses over a class axis, which is last here: z holds logits, p probabilities, t the target."""
 
+import math
+
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -12,8 +14,10 @@ from ._frame import (
     over_classes,
     over_classes_grad,
     times,
+    with_spread,
+    with_spread_grad,
 )
-from ._rows import log_partition, normalise, shift
+from ._rows import log_partition, logsumexp, normalise, shift
 
 
 def _log_p(shifted: Array, top: Array, t: ClassTarget) -> Array:
@@ -48,6 +52,16 @@ def _smoothed(t: ClassTarget, z: Array, smoothing: float) -> ClassTarget:
     return ClassTarget(t.subtract(uniform, (smoothing - 1) * t.mass))
 
 
+def _capped(z: Array, softcap: float | None) -> Array:
+    """c·tanh(z/c), but for the classes that −inf masks."""
+    return z if softcap is None else np.where(z == -np.inf, z, softcap * np.tanh(z / softcap))
+
+
+def _size(t: ClassTarget, class_weight: ArrayLike | None) -> Array | float:
+    """A sample's part of the mean's denominator."""
+    return 1.0 if class_weight is None else np.sum(_weighted(t, class_weight).mass, axis=-1)
+
+
 @over_classes
 def softmax_cross_entropy(
     z: Array,
@@ -56,10 +70,15 @@ def softmax_cross_entropy(
     class_weight: ArrayLike | None = None,
     label_smoothing: float = 0.0,
     temperature: float = 1.0,
+    softcap: float | None = None,
+    z_loss: float = 0.0,
 ) -> Array:
-    """−Σ wₖ·qₖ·log pₖ, with q = (1 − ε)t + ε/K and p = softmax(z/T)."""
-    t = _weighted(_smoothed(t, z, label_smoothing), class_weight)
-    return np.sum(times(t.mass, -_log_p(*shift(z, temperature), t)), axis=-1)
+    """−Σ wₖ·qₖ·log pₖ, with q = (1 − ε)t + ε/K and p = softmax(z/T); plus λ·logsumexp(z/T)²."""
+    z, q = _capped(z, softcap), _weighted(_smoothed(t, z, label_smoothing), class_weight)
+    losses = np.sum(times(q.mass, -_log_p(*shift(z, temperature), q)), axis=-1)
+    if z_loss:
+        losses += times(z_loss * _size(t, class_weight), logsumexp(z / temperature) ** 2)
+    return np.asarray(losses)
 
 
 @over_classes_grad
@@ -70,10 +89,16 @@ def softmax_cross_entropy_grad(
     class_weight: ArrayLike | None = None,
     label_smoothing: float = 0.0,
     temperature: float = 1.0,
+    softcap: float | None = None,
+    z_loss: float = 0.0,
 ) -> Array:
-    """(p·Σwq − wq)/T, which is p − t with no options."""
-    t = _weighted(_smoothed(t, z, label_smoothing), class_weight)
-    return _through_softmax(*shift(z, temperature), t._replace(mass=t.mass / temperature))
+    """(p·Σwq − wq)/T, which is p − t with no options. A cap multiplies it by sech²(z/c)."""
+    u, q = _capped(z, softcap), _weighted(_smoothed(t, z, label_smoothing), class_weight)
+    grad = _through_softmax(*shift(u, temperature), q._replace(mass=q.mass / temperature))
+    if z_loss:
+        pull = times(2 * z_loss / temperature * _size(t, class_weight), logsumexp(u / temperature))
+        grad += times(normalise(shift(u, temperature)[0]), pull[..., None])
+    return grad if softcap is None else grad * np.cosh(z / softcap) ** -2
 
 
 @over_classes
@@ -98,21 +123,64 @@ def softmax_focal_grad(
     return _through_softmax(shifted, top, t._replace(mass=mass))
 
 
-@distilling
-def softmax_kl(z: Array, teacher: Array, *, temperature: float = 1.0) -> Array:
+def _log_softmax(z: Array, temperature: float) -> Array:
+    shifted, top = shift(z, temperature)
+    return shifted - log_partition(shifted, top)
+
+
+def _divergence(log_t: Array, log_p: Array) -> Array:
     """KL(t ‖ p) as Σ t·(eˣ − 1 − x) with x = log(p/t), whose terms are never negative."""
-    rows = shift(z, temperature), shift(teacher, temperature)
-    log_p, log_t = (shifted - log_partition(shifted, top) for shifted, top in rows)
     t, x = np.exp(log_t), log_p - log_t
     terms = np.where(np.abs(x) < 1, t * (np.expm1(x) - x), np.exp(log_p) - t - times(t, x))
     return np.sum(terms, axis=-1)
 
 
+def _divergence_grad(log_p: Array, log_ratio: Array) -> Array:
+    """Of KL(p ‖ t) by p's logits, given log(p/t): p·(log(p/t) − KL)."""
+    p = np.exp(log_p)
+    return times(p, log_ratio - np.sum(times(p, log_ratio), axis=-1, keepdims=True))
+
+
+@distilling
+def softmax_kl(
+    z: Array, teacher: Array, *, temperature: float = 1.0, reverse: bool = False
+) -> Array:
+    """KL(t ‖ p), or KL(p ‖ t) in reverse."""
+    log_p, log_t = _log_softmax(z, temperature), _log_softmax(teacher, temperature)
+    return _divergence(log_p, log_t) if reverse else _divergence(log_t, log_p)
+
+
 @distilling_grad
-def softmax_kl_grad(z: Array, teacher: Array, *, temperature: float = 1.0) -> Array:
-    """(p − t)/T."""
+def softmax_kl_grad(
+    z: Array, teacher: Array, *, temperature: float = 1.0, reverse: bool = False
+) -> Array:
+    """(p − t)/T, or p·(log(p/t) − KL)/T in reverse."""
+    if reverse:
+        log_p, log_t = _log_softmax(z, temperature), _log_softmax(teacher, temperature)
+        return _divergence_grad(log_p, log_p - log_t) / temperature
     t = normalise(shift(teacher, temperature)[0])
     return _through_softmax(*shift(z, temperature), ClassTarget(t / temperature))
+
+
+def _log_mixture(log_p: Array | float, log_t: Array, beta: float) -> Array:
+    return np.asarray(np.logaddexp(log_p + math.log1p(-beta), log_t + math.log(beta)))
+
+
+@distilling
+def softmax_js(z: Array, teacher: Array, *, beta: float = 0.5, temperature: float = 1.0) -> Array:
+    """β·KL(t ‖ m) + (1 − β)·KL(p ‖ m), with m = βt + (1 − β)p."""
+    log_p, log_t = _log_softmax(z, temperature), _log_softmax(teacher, temperature)
+    log_m = _log_mixture(log_p, log_t, beta)
+    return beta * _divergence(log_t, log_m) + (1 - beta) * _divergence(log_p, log_m)
+
+
+@distilling_grad
+def softmax_js_grad(
+    z: Array, teacher: Array, *, beta: float = 0.5, temperature: float = 1.0
+) -> Array:
+    """That of (1 − β)·KL(p ‖ m) with m held fixed, since m is where the sum is least."""
+    log_p, log_t = _log_softmax(z, temperature), _log_softmax(teacher, temperature)
+    return (1 - beta) / temperature * _divergence_grad(log_p, -_log_mixture(0, log_t - log_p, beta))
 
 
 def _rival(z: Array, t: ClassTarget) -> tuple[ClassTarget, Array]:
@@ -165,3 +233,17 @@ def brier(p: Array, t: ClassTarget) -> Array:
 def brier_grad(p: Array, t: ClassTarget) -> Array:
     """2(p − t)."""
     return t.subtract(2 * p + _nan_rows(p), 2 * t.mass)
+
+
+@with_spread
+def gaussian_nll(r: Array, log_sigma: Array) -> Array:
+    """½(r/σ)² + log σ + ½·log 2π, with r = μ − y."""
+    return 0.5 * np.square(times(r, np.exp(-log_sigma))) + log_sigma + 0.5 * math.log(math.tau)
+
+
+@with_spread_grad
+def gaussian_nll_grad(r: Array, log_sigma: Array) -> Array:
+    """r/σ² for μ, and 1 − (r/σ)² for log σ."""
+    precision = np.exp(-log_sigma)
+    u = times(r, precision)
+    return np.stack([times(u, precision), 1 - u * u], axis=-1)

@@ -3,8 +3,17 @@
 import math
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from ._frame import Array, elementwise, elementwise_grad, regression, regression_grad, times
+from ._frame import (
+    Array,
+    elementwise,
+    elementwise_grad,
+    per_column,
+    regression,
+    regression_grad,
+    times,
+)
 
 
 @regression
@@ -48,16 +57,44 @@ def huber_grad(r: Array, *, delta: float = 1.0) -> Array:
 
 
 @regression
-def pinball(r: Array, *, quantile: float = 0.5) -> Array:
-    """max(−q·r, (1 − q)·r)."""
-    return np.maximum(-quantile * r, (1 - quantile) * r)
+def pseudo_huber(r: Array, *, delta: float = 1.0) -> Array:
+    """δ²(√(1 + (r/δ)²) − 1), as r²/(1 + √(1 + (r/δ)²)) to keep a small r."""
+    return np.where(np.isinf(r), np.inf, r * (r / (1 + np.hypot(1, r / delta))))
 
 
 @regression_grad
-def pinball_grad(r: Array, *, quantile: float = 0.5) -> Array:
+def pseudo_huber_grad(r: Array, *, delta: float = 1.0) -> Array:
+    """r/√(1 + (r/δ)²)."""
+    return np.where(np.isinf(r), np.sign(r) * delta, r / np.hypot(1, r / delta))
+
+
+def _side_weight(r: Array, level: ArrayLike) -> Array:
+    below, above = per_column(level, r)
+    return np.where(r > 0, above, below)
+
+
+@regression
+def pinball(r: Array, *, quantile: ArrayLike = 0.5) -> Array:
+    """max(−q·r, (1 − q)·r)."""
+    return _side_weight(r, quantile) * np.abs(r)
+
+
+@regression_grad
+def pinball_grad(r: Array, *, quantile: ArrayLike = 0.5) -> Array:
     """−q below the target, 1 − q above it, and 0 on it."""
-    side = np.sign(r)
-    return side * np.maximum(-quantile * side, (1 - quantile) * side)
+    return _side_weight(r, quantile) * np.sign(r)
+
+
+@regression
+def expectile(r: Array, *, level: ArrayLike = 0.5) -> Array:
+    """(1 − τ)r² above the target, and τr² below it."""
+    return _side_weight(r, level) * r * r
+
+
+@regression_grad
+def expectile_grad(r: Array, *, level: ArrayLike = 0.5) -> Array:
+    """2(1 − τ)r above the target, and 2τr below it."""
+    return 2 * _side_weight(r, level) * r
 
 
 @regression
@@ -74,6 +111,35 @@ def log_cosh_grad(r: Array) -> Array:
     return np.tanh(r)
 
 
+@elementwise
+def mape(z: Array, y: Array) -> Array:
+    """|z − y|/|y|."""
+    return np.abs((z - y) / y)
+
+
+@elementwise_grad
+def mape_grad(z: Array, y: Array) -> Array:
+    """The sign of z − y, over |y|."""
+    return np.sign(z - y) / np.abs(y)
+
+
+def _log1p_gap(z: Array, y: Array) -> Array:
+    """log(1 + z) − log(1 + y), as one logarithm, to keep its digits where z is near y."""
+    return np.sign(z - y) * np.log1p(np.abs(z - y) / (1 + np.minimum(z, y)))
+
+
+@elementwise
+def msle(z: Array, y: Array) -> Array:
+    """(log(1 + z) − log(1 + y))²."""
+    return np.square(_log1p_gap(z, y))
+
+
+@elementwise_grad
+def msle_grad(z: Array, y: Array) -> Array:
+    """2(log(1 + z) − log(1 + y))/(1 + z)."""
+    return times(2 / (1 + z), _log1p_gap(z, y))
+
+
 def _expm1_over(a: float, d: Array) -> Array:
     """(e^(a·d) − 1)/a, which is d at a = 0."""
     return np.expm1(a * d) / a if a else d
@@ -83,13 +149,21 @@ def _expm1_over(a: float, d: Array) -> Array:
 def tweedie(z: Array, y: Array, *, power: float = 1.5) -> Array:
     """Half the unit deviance at mean eᶻ, in a form that holds at powers 1 and 2 and near them."""
     a, b, d = 2 - power, 1 - power, z - np.log(y)
-    losses = y**a * (_expm1_over(a, d) - _expm1_over(b, d))
-    return np.where(y == 0, np.exp(a * z) / a, np.where(np.isinf(z), np.inf, losses))
+    losses = y ** (a / 2) * (_expm1_over(a, d) - _expm1_over(b, d)) * y ** (a / 2)
+    if power > 2:  # far below the target, only a factor may have overflowed
+        losses = np.where(d * b > 40, np.exp(a * z) / a - np.exp(b * z + np.log(y)) / b, losses)
+    overflowed = np.isnan(losses) & ~np.isnan(z + y)
+    return np.where(y == 0, np.exp(a * z) / a, np.where(overflowed, np.inf, losses))
 
 
 @elementwise_grad
 def tweedie_grad(z: Array, y: Array, *, power: float = 1.5) -> Array:
     """μ^(2 − power) − y·μ^(1 − power), at the mean μ = eᶻ."""
+    if power > 2:  # one exponential, so that nothing overflows before the result does
+        d = z - np.log(y)
+        return np.sign(d) * np.exp(
+            (2 - power) * z + np.maximum(-d, 0) + np.log(-np.expm1(-np.abs(d)))
+        )
     rising, falling = (np.exp(k * z) if k else 1 for k in (2 - power, 1 - power))
     return np.where(np.isnan(z), z, rising - times(y, falling))
 
@@ -106,8 +180,9 @@ def _logistic(z: Array, positive: Array, negative: Array) -> Array:
     return times(wrong_side, size) + (positive + negative) * np.log1p(np.exp(-size))
 
 
-def _sides(y: Array, pos_weight: float, smoothing: float) -> tuple[Array, Array]:
+def _sides(y: Array, pos_weight: ArrayLike, smoothing: float) -> tuple[Array, Array]:
     """The weights on log p and on log(1 − p)."""
+    pos_weight = np.asarray(pos_weight, y.dtype)
     if smoothing:
         positive, negative = (side * (1 - smoothing) + smoothing / 2 for side in (y, 1 - y))
         return pos_weight * positive, negative
@@ -115,26 +190,33 @@ def _sides(y: Array, pos_weight: float, smoothing: float) -> tuple[Array, Array]
 
 
 @elementwise
-def logistic(z: Array, y: Array, *, pos_weight: float = 1.0, label_smoothing: float = 0.0) -> Array:
+def logistic(
+    z: Array, y: Array, *, pos_weight: ArrayLike = 1.0, label_smoothing: float = 0.0
+) -> Array:
     """−w₊·y·log p − (1 − y)·log(1 − p), with p = σ(z)."""
     return _logistic(z, *_sides(y, pos_weight, label_smoothing))
 
 
 @elementwise_grad
 def logistic_grad(
-    z: Array, y: Array, *, pos_weight: float = 1.0, label_smoothing: float = 0.0
+    z: Array, y: Array, *, pos_weight: ArrayLike = 1.0, label_smoothing: float = 0.0
 ) -> Array:
     """(1 − y)·p − w₊·y·(1 − p), which is p − y at w₊ = 1."""
     (p, q), (positive, negative) = _sigmoids(z), _sides(y, pos_weight, label_smoothing)
     return negative * p - positive * q
 
 
-def _balance(y: Array, alpha: float | None) -> Array | float:
-    return 1.0 if alpha is None else y * alpha + (1 - y) * (1 - alpha)
+def _balance(y: Array, alpha: ArrayLike | None) -> Array | float:
+    if alpha is None:
+        return 1.0
+    positive, negative = per_column(alpha, y)
+    return y * positive + (1 - y) * negative
 
 
 @elementwise
-def sigmoid_focal(z: Array, y: Array, *, gamma: float = 2.0, alpha: float | None = None) -> Array:
+def sigmoid_focal(
+    z: Array, y: Array, *, gamma: float = 2.0, alpha: ArrayLike | None = None
+) -> Array:
     """α_t·(1 − p_t)^γ times the logistic loss."""
     p, q = _sigmoids(z)
     miss = y * q + (1 - y) * p
@@ -143,7 +225,7 @@ def sigmoid_focal(z: Array, y: Array, *, gamma: float = 2.0, alpha: float | None
 
 @elementwise_grad
 def sigmoid_focal_grad(
-    z: Array, y: Array, *, gamma: float = 2.0, alpha: float | None = None
+    z: Array, y: Array, *, gamma: float = 2.0, alpha: ArrayLike | None = None
 ) -> Array:
     """The product rule, with (1 − p_t)^γ kept outside so that γ < 1 divides by no zero."""
     p, q = _sigmoids(z)

@@ -46,6 +46,12 @@ def times(weight: Any, value: Any) -> Array:
     return np.where(weight == 0, 0, weight * value)
 
 
+def per_column(option: ArrayLike, like: Array) -> tuple[Array, Array]:
+    """An option that may be a list, and 1 minus it, in the type of `like`."""
+    value = np.asarray(option, np.float64)
+    return value.astype(like.dtype), np.asarray(1 - value, like.dtype)
+
+
 class ClassTarget(NamedTuple):
     """The classes that each sample's target names, and the probability it gives them."""
 
@@ -79,22 +85,34 @@ class _Samples(NamedTuple):
     axis: int | None = None  # where the prediction has its classes
 
 
-def _paired(z: Array, y: Array) -> tuple[Array, Array]:
-    """In the samples' shape, which is (n,) for (n, 1) against (n,)."""
+def _paired(z: Array, y: Array, options: Options) -> tuple[Array, Array]:
+    """In the samples' shape, which is (n,) for (n, 1) against (n,), unless an option is a list."""
+    if any(map(np.ndim, options.values())):
+        return z, y.reshape((y.shape + (1,) * z.ndim)[: z.ndim])
     if 0 < y.ndim < z.ndim:
         return z.reshape(y.shape), y
     return z, y.reshape(z.shape) if y.ndim else y
 
 
-def _pairs(z: Array, y: Array, _: Options) -> _Samples:
-    z, y = _paired(z, y)
+def _minus(z: Array, y: Array) -> Array:
+    """Subtracted before it is rounded to z's type."""
+    return np.asarray(np.subtract(z, y, dtype=np.result_type(z.dtype, y.dtype)), z.dtype)
+
+
+def _pairs(z: Array, y: Array, options: Options) -> _Samples:
+    z, y = _paired(z, y, options)
     return _Samples((z, y.astype(z.dtype, copy=False)), z.shape)
 
 
-def _residuals(z: Array, y: Array, _: Options) -> _Samples:
-    z, y = _paired(z, y)
-    residual = np.subtract(z, y, dtype=np.result_type(z.dtype, y.dtype))
-    return _Samples((residual.astype(z.dtype, copy=False),), z.shape)
+def _residuals(z: Array, y: Array, options: Options) -> _Samples:
+    z, y = _paired(z, y, options)
+    return _Samples((_minus(z, y),), z.shape)
+
+
+def _observations(z: Array, y: Array, _: Options, *, axis: int = -1) -> _Samples:
+    mean, log_sigma = np.moveaxis(z, axis, 0)
+    residual = _minus(mean, y.reshape(mean.shape) if y.ndim else y)
+    return _Samples((residual, log_sigma), mean.shape, axis=axis)
 
 
 def _teachers(z: Array, y: Array, _: Options, *, axis: int = -1) -> _Samples:
@@ -207,9 +225,13 @@ def _decorator(
     return decorate
 
 
-# For a formula of the residual; of a prediction and its target; of rows and a ClassTarget; or of a
-# student's rows and a teacher's.
+# For a formula of the residual; of a prediction and its target; of rows and a ClassTarget; of a
+# student's rows and a teacher's; or of a mean's residual and the logarithm of a spread.
 regression, regression_grad = _decorator(_residuals, _reduce), _decorator(_residuals, _scale)
 elementwise, elementwise_grad = _decorator(_pairs, _reduce), _decorator(_pairs, _scale)
 over_classes, over_classes_grad = _decorator(_rows, _reduce), _decorator(_rows, _scale)
 distilling, distilling_grad = _decorator(_teachers, _reduce), _decorator(_teachers, _scale)
+with_spread, with_spread_grad = (
+    _decorator(_observations, _reduce),
+    _decorator(_observations, _scale),
+)

@@ -303,6 +303,15 @@ cdef inline Vec log_ratio(Vec x, Vec y) noexcept nogil:
     return where(y == 0, INFINITY, muladd(doublings, LN2, log_quotient((a - b) / (a + b))))
 
 
+cdef inline Vec log_ratio_given(Vec x, Vec y, Vec difference) noexcept nogil:
+    """log(x / y) for normal numbers, from an x − y that is free of their rounding. It is finite at 0."""
+    cdef Split u = split_normal(x), v = split_normal(y)
+    cdef Mask close = vabs(difference) < vmin(x, y)
+    cdef Vec quotient = (where(close, 0.5 * difference, u.mantissa - v.mantissa)
+                         / where(close, muladd(0.5, difference, y), u.mantissa + v.mantissa))
+    return muladd(zero_if(close, u.exponent - v.exponent), LN2, log_quotient(quotient))
+
+
 cdef inline Split split_power(Vec doublings, Vec log_of_mantissa, double exponent) noexcept nogil:
     """exp(γ·log x) would magnify the logarithm's rounding. Instead, the 12 leading bits of γ give
     an exact product with x's exponent, whose whole part goes straight to the result's."""

@@ -15,7 +15,7 @@ cdef struct Sample:
     Vec z  # the prediction
     Vec y  # the target
     Vec residual  # z − y
-    Vec complement  # 1 − y
+    Vec complement, successor  # 1 − y and 1 + y
     # The rest is for the functions below.
     bint has_column_option
     Fraction column_option

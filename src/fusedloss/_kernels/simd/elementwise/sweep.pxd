@@ -24,6 +24,7 @@ cdef inline Sample sample_at(const Block* b, Py_ssize_t i, Half half) noexcept n
     cdef Sample s
     s.z, s.y = load(b.z + i), value_at(b.y, i)
     s.residual, s.complement = minus(s.z, b.y, i), minus(1, b.y, i)
+    s.successor = -minus(-1, b.y, i)
     if b.rounding:
         s.residual = s.residual + load(b.rounding + i)
     s.has_column_option = b.column_option.narrow or b.column_option.wide

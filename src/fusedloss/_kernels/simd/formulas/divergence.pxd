@@ -37,3 +37,66 @@ cdef inline Vec softmax_kl(Row* row, const Options* o) noexcept nogil:
             p, t = probability(&k, &model), probability(&k, &teacher)
             write(&k, p.p * t.q - t.p * p.q, p.p * p.q * o.inv_temperature)
     return loss
+
+
+cdef inline Vec reverse_softmax_kl(Row* row, const Options* o) noexcept nogil:
+    """The gradient is p·(log(p/t) − KL). If KL is infinite, so is the teacher's pull."""
+    cdef Softmax teacher = teacher_softmax_of(row), model = softmax_of(row)
+    cdef Vec loss = divergence(row, &model, &teacher, o), excess
+    cdef Probability p
+    cdef Classes k
+    if row.wants_grad:
+        k = derivatives_of(row, loss, o.inv_temperature)
+        while advance(&k):
+            p = probability(&k, &model)
+            excess = (p.log_p - probability(&k, &teacher).log_p) - loss
+            excess = zero_if(p.p * p.q == 0, vmin(excess, INFINITY))
+            write(&k, p.p * excess, p.p * (product(p.q - p.p, excess) + p.q) * o.inv_temperature)
+    return loss
+
+
+# One class of the mixture m = βt + (1 − β)p.
+cdef struct Mixture:
+    Probability model
+    Vec from_teacher  # βt
+    Vec model_log, teacher_log  # of p/m and t/m
+    Vec overlap  # βt·p/m
+
+
+cdef inline Mixture mixture(const Classes* k, const Softmax* teacher, const Softmax* model,
+                            double beta) noexcept nogil:
+    """Both logarithms come from p − t, so their first orders cancel in the divergence."""
+    cdef Mixture c
+    c.model = probability(k, model)
+    cdef Vec p = c.model.p, t = probability(k, teacher).p, m = muladd(1 - beta, p, beta * t)
+    c.from_teacher, c.overlap = beta * t, product(p, beta * t / m)
+    c.model_log = log_ratio_given(p, m, beta * (p - t))
+    c.teacher_log = log_ratio_given(t, m, (beta - 1) * (p - t))
+    return c
+
+
+cdef inline Vec softmax_js(Row* row, const Options* o) noexcept nogil:
+    """The gradient is (1 − β)·p·(log(p/m) − KL(p ‖ m))."""
+    cdef Softmax teacher = teacher_softmax_of(row), model = softmax_of(row)
+    cdef Sum terms = empty_sum(), model_terms = empty_sum(), overlaps = empty_sum()
+    cdef Mixture c
+    cdef Vec p, q, grad, overlap = 0
+    cdef Classes k = classes_of(row)
+    while advance(&k):
+        c = mixture(&k, &teacher, &model, o.beta)
+        add(&model_terms, &k, c.model.p * c.model_log)
+        add(&terms, &k, muladd(1 - o.beta, c.model.p * c.model_log, c.from_teacher * c.teacher_log))
+    cdef Vec loss = vmax(0, total(&k, terms)), model_kl = total(&k, model_terms)
+    if row.wants_hess:
+        k = classes_of(row)
+        while advance(&k):
+            add(&overlaps, &k, mixture(&k, &teacher, &model, o.beta).overlap)
+        overlap = total(&k, overlaps)
+    if row.wants_grad:
+        k = derivatives_of(row, loss, (1 - o.beta) * o.inv_temperature)
+        while advance(&k):
+            c = mixture(&k, &teacher, &model, o.beta)
+            p, q, grad = c.model.p, c.model.q, c.model.p * (c.model_log - model_kl)
+            write(&k, grad, o.inv_temperature * ((q - p) * grad + q * q * c.overlap
+                                                 + p * p * (overlap - c.overlap)))
+    return loss

@@ -4,8 +4,9 @@ from ...job cimport *
 from ..rows.row cimport over_rows
 from .accuracy cimport accuracy, unknown_hit
 from .cross_entropy cimport cross_entropy, extended_cross_entropy
-from .divergence cimport softmax_kl
+from .divergence cimport reverse_softmax_kl, softmax_js, softmax_kl
 from .focal cimport softmax_focal
+from .gaussian cimport gaussian_nll
 from .margin cimport multiclass_hinge
 from .probabilities cimport (
     brier, check_prediction, check_target, entropy, kl_divergence, log_loss,
@@ -31,6 +32,9 @@ FORMULAS = {
                                   CLASSES | WEIGHS_MEAN),
     "softmax_focal": row(inlined(over_rows, softmax_focal), CLASSES | REREADS_SOFTMAX),
     "softmax_kl": row(inlined(over_rows, softmax_kl), TEACHER | REREADS_SOFTMAX),
+    "reverse_softmax_kl": row(inlined(over_rows, reverse_softmax_kl), TEACHER | REREADS_SOFTMAX),
+    "softmax_js": row(inlined(over_rows, softmax_js), TEACHER | REREADS_SOFTMAX),
+    "gaussian_nll": row(inlined(over_rows, gaussian_nll), VALUES | MEAN_AND_SPREAD),
     "multiclass_hinge": row(inlined(over_rows, multiclass_hinge), LABELS),
     "log_loss": row(log_loss_loop, CLASSES | ON_PROBABILITIES),
     "brier": row(inlined(over_rows, brier), CLASSES | ON_PROBABILITIES),

@@ -48,6 +48,17 @@ cdef inline Terms tweedie(Sample s, const Options* o) noexcept nogil:
                        falling)
 
 
+cdef inline Terms steep_tweedie(Sample s, const Options* o) noexcept nogil:
+    """Above power 2, a derivative's two terms can overflow together, and then d gives its sign."""
+    cdef Terms t = tweedie(s, o)
+    cdef Vec d
+    if unlikely(any_lane(is_nan(t.grad + t.hess))):
+        d = deviation(s, split_target(s))
+        t.grad = where(is_nan(t.grad), with_sign(INFINITY, d), t.grad)
+        t.hess = where(is_nan(t.hess), with_sign(INFINITY, log1p(1 / (o.power - 2)) - d), t.hess)
+    return refusing_target(s.y == 0, t)
+
+
 cdef inline Terms poisson(Sample s, const Options* o) noexcept nogil:
     # d is multiplied by y, so a subnormal y need not have its own.
     cdef Vec d = halfway(s, deviation(s, split_normal(vmax(s.y, SMALLEST_NORMAL))))
