@@ -138,7 +138,8 @@ def test_the_bits_are_the_same_on_any_number_of_threads():
     before, results = fl.get_num_threads(), set()
     for threads in (1, 2, 5):
         fl.set_num_threads(threads)
-        results.add(fl.compare(MAE, *values, 0.0))
+        groups = (fl.evaluate_by(MAE, values[0], 0.0, np.arange(50_000) % n) for n in (7, 5000))
+        results.add((fl.compare(MAE, *values, 0.0), *(g.stderr.tobytes() for g in groups)))
     fl.set_num_threads(before)
     assert len(results) == 1
 

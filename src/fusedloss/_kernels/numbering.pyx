@@ -6,6 +6,12 @@ from libcpp.vector cimport vector
 
 import numpy as np
 
+cdef extern from * nogil:
+    void prefetch "__builtin_prefetch"(const void* address)
+
+cdef enum:
+    AHEAD = 16  # keys whose slots are being fetched
+
 cdef uint64_t GOLDEN = 0x9E3779B97F4A7C15  # 2⁶⁴/φ, whose multiples spread most evenly
 
 cdef struct Slot:
@@ -13,9 +19,13 @@ cdef struct Slot:
     Py_ssize_t number  # −1 if the slot is free
 
 
+cdef inline Slot* home(Slot* slots, int bits, int64_t key) noexcept nogil:
+    return slots + ((<uint64_t>key * GOLDEN) >> (64 - bits))
+
+
 cdef inline Slot* find(Slot* slots, int bits, int64_t key) noexcept nogil:
     """The key's slot, or the free one where it belongs."""
-    cdef uint64_t place = (<uint64_t>key * GOLDEN) >> (64 - bits)
+    cdef uint64_t place = home(slots, bits, key) - slots
     while slots[place].number >= 0 and slots[place].key != key:
         place = (place + 1) & ((<uint64_t>1 << bits) - 1)
     return slots + place
@@ -26,6 +36,12 @@ cdef class Numbering:
     cdef vector[int64_t] seen
     cdef vector[Slot] slots
     cdef int bits
+    # Most keys lie close together, and for those a plain array in front of the table is quicker.
+    cdef vector[int] nearby
+    cdef uint64_t first_nearby
+
+    def __cinit__(self):
+        self.rehash(6)
 
     def __len__(self):
         return self.seen.size()
@@ -46,19 +62,30 @@ cdef class Numbering:
         """The number of each key. A new key gets the next one."""
         result = np.empty(keys.shape[0], np.intp)
         cdef Py_ssize_t[::1] numbers = result
-        cdef Py_ssize_t i
-        cdef Slot* slot
-        if self.slots.empty():
-            self.rehash(8)
-        for i in range(keys.shape[0]):
-            slot = find(self.slots.data(), self.bits, keys[i])
-            numbers[i] = slot.number if slot.number >= 0 else self.insert(slot, keys[i])
+        cdef size_t size = keys.shape[0], i
+        cdef uint64_t place
+        if size > 2 * self.nearby.size():
+            self.nearby.assign(size, -1)
+            self.first_nearby = <uint64_t>keys[0] - size // 2
+        for i in range(size):
+            place = <uint64_t>keys[i] - self.first_nearby
+            if place >= self.nearby.size():
+                prefetch(home(self.slots.data(), self.bits, keys[min(i + AHEAD, size - 1)]))
+                numbers[i] = self.look_up(keys[i])
+                continue
+            if self.nearby[place] < 0:
+                self.nearby[place] = self.look_up(keys[i])
+            numbers[i] = self.nearby[place]
         return result
+
+    cdef inline Py_ssize_t look_up(self, int64_t key) except -1:
+        cdef Slot* slot = find(self.slots.data(), self.bits, key)
+        return slot.number if slot.number >= 0 else self.insert(slot, key)
 
     cdef Py_ssize_t insert(self, Slot* slot, int64_t key) except -1:
         self.seen.push_back(key)
         slot[0] = Slot(key, self.seen.size() - 1)
-        if 2 * self.seen.size() > self.slots.size():
+        if 3 * self.seen.size() > self.slots.size():
             self.rehash(self.bits + 1)
         return self.seen.size() - 1
 

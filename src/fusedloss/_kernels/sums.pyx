@@ -244,40 +244,48 @@ cdef inline double dot(const double* x, const double* y, Py_ssize_t n) noexcept 
     return total
 
 
-cdef void scatter(const Tile* tile, const Py_ssize_t* groups, Sums* table) noexcept nogil:
-    """Adds each entry to its group as a unit."""
-    cdef Py_ssize_t i
+cdef void scatter(const Tile* tile, const Py_ssize_t* groups, Sums* table, Py_ssize_t low,
+                  Py_ssize_t high) noexcept nogil:
+    """Adds each entry whose group is in a range to that group, as a unit."""
+    cdef int[TILE] chosen
+    cdef int count = 0, i, k
     cdef Sums* s
     for i in range(tile.entries):
-        s = table + groups[min(i + AHEAD, tile.entries - 1)]
+        chosen[count] = i
+        count += (groups[i] >= low) & (groups[i] < high) & (tile.sums[COUNT][i] > 0)
+    for k in range(count):
+        s = table + groups[chosen[min(k + AHEAD, count - 1)]]
         prefetch(&s.total)
         prefetch(&s.recent[COUNT])
         prefetch(&s.moments.weights)
-        if groups[i] >= 0 and tile.sums[COUNT][i] > 0:
-            s = table + groups[i]
-            add_terms(s, &tile.sums[0][i], TILE)
-            add_unit(s, tile.sums[LOSS][i], tile.sums[DENOMINATOR][i])
+        i = chosen[k]
+        s = table + groups[i]
+        add_terms(s, &tile.sums[0][i], TILE)
+        add_unit(s, tile.sums[LOSS][i], tile.sums[DENOMINATOR][i])
 
+
+cdef struct Share:
+    Py_ssize_t start, stop  # entries
+    Py_ssize_t low, high  # groups
+    Sums* table
 
 cdef struct Tasks:
     Block block
     const Py_ssize_t* groups  # of each entry; NULL if there is only one
-    Py_ssize_t entries_each, table_size
-    Sums* tables  # one for each task
+    Share* shares
 
 
 cdef void sum_task(void* context, Py_ssize_t task, int thread) noexcept nogil:
     cdef const Tasks* tasks = <Tasks*>context
-    cdef Py_ssize_t start = task * tasks.entries_each, first
-    cdef Py_ssize_t stop = min(start + tasks.entries_each, tasks.block.entries)
-    cdef Sums* table = tasks.tables + task * tasks.table_size
+    cdef Share share = tasks.shares[task]
+    cdef Py_ssize_t first
     cdef Tile tile
-    for first from start <= first < stop by TILE:
-        load(&tile, &tasks.block, first, stop, first == start)
+    for first from share.start <= first < share.stop by TILE:
+        load(&tile, &tasks.block, first, share.stop, first == share.start)
         if tasks.groups:
-            scatter(&tile, tasks.groups + first, table)
+            scatter(&tile, tasks.groups + first, share.table, share.low, share.high)
         else:
-            merge(table, sums_of_tile(&tile, &tasks.block))
+            merge(share.table, sums_of_tile(&tile, &tasks.block))
 
 
 cdef Block block_of(columns) except *:
@@ -348,24 +356,29 @@ cdef class Table:
     def add_entries(self, const Py_ssize_t[::1] groups, columns, int threads):
         """Adds each entry as a unit to its group, or if `groups` is None to group 0.
 
-        Tasks are cut by shape and merged in order, so the bits are the same on any threads.
+        With few groups, each task adds some entries to its own table, and these are merged in
+        order. With many, each takes some groups. So the bits are the same on any threads.
         """
-        cdef Tasks tasks
-        cdef Py_ssize_t size = self.groups.size(), count = 1, i
+        cdef Block block = block_of(columns)
+        cdef Py_ssize_t size = self.groups.size(), step, count, i
         cdef vector[Sums] copies
-        tasks.block = block_of(columns)
-        tasks.groups = NULL
+        cdef vector[Share] shares
+        threads = min(threads or thread_limit(), columns[LOSS].size // (2 * TASK_SAMPLES)) or 1
+        if size <= FEW_GROUPS and columns[LOSS].size > TASK_SAMPLES:
+            step = max(TASK_SAMPLES // block.width, 64 * (size - 1), 1)
+            count = (block.entries - 1) // step + 1
+            copies.resize(count * size, EMPTY)
+            for i in range(count):
+                shares.push_back(Share(i * step, min((i + 1) * step, block.entries), 0, size,
+                                       copies.data() + i * size))
+        else:
+            for i in range(threads):
+                shares.push_back(Share(0, block.entries, size * i // threads,
+                                       size * (i + 1) // threads, self.groups.data()))
+        cdef Tasks tasks = Tasks(block, NULL, shares.data())
         if groups is not None:
             tasks.groups = &groups[0]
-        tasks.entries_each, tasks.table_size = tasks.block.entries, size
-        tasks.tables = self.groups.data()
-        if size <= FEW_GROUPS and columns[LOSS].size > TASK_SAMPLES:
-            tasks.entries_each = max(TASK_SAMPLES // tasks.block.width, 64 * (size - 1), 1)
-            count = (tasks.block.entries - 1) // tasks.entries_each + 1
-            copies.resize(count * size, EMPTY)
-            tasks.tables = copies.data()
-        threads = min(threads or thread_limit(), (count + 1) // 2)
-        run_tasks(widest(sum_task), &tasks, count, threads, columns[LOSS].nbytes)
+        run_tasks(widest(sum_task), &tasks, shares.size(), threads, columns[LOSS].nbytes)
         for i in range(<Py_ssize_t>copies.size()):
             merge(&self.groups[i % size], copies[i])
 

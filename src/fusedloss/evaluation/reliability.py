@@ -16,6 +16,9 @@ from fusedloss.evaluation.batch import Batch
 from fusedloss.evaluation.driver import Summary, data_set, summarize
 from fusedloss.evaluation.label_stats import are_labels, by_sample, label_stats
 from fusedloss.losses import Loss
+from fusedloss.losses.binary import Logistic
+
+_LOGISTIC = Logistic()
 
 
 class Calibration(NamedTuple):
@@ -72,13 +75,9 @@ def _forecasts(
         loss, prediction = loss.on_logits, loss.logits(prediction)  # type: ignore[attr-defined]
     loss.check(prediction, target, weight)
     if loss.class_axis is None:
-        predicted, shape = loss.inverse_link(prediction), prediction.shape
-        predicted = predicted.astype(working_type(prediction.dtype), copy=False)
-        return (
-            predicted,
-            by_sample(target, shape),
-            None if weight is None else by_sample(weight, shape),
-        )
+        predicted, shape = _probability(loss, prediction, threads), prediction.shape
+        weight = None if weight is None else by_sample(weight, shape)
+        return predicted, by_sample(target, shape), weight
 
     has_many = prediction.shape[loss.class_axis] > 2
     if has_many and loss.takes == "logits" and are_labels(target, prediction):  # in one pass
@@ -92,6 +91,13 @@ def _forecasts(
         predicted, observed = _class_1(loss, prediction, target)
     predicted = np.where(np.isnan(samples.hit), samples.hit, predicted)  # NaN in any class
     return predicted.astype(samples.hit.dtype, copy=False), observed, samples.weight
+
+
+def _probability(loss: Loss, scores: NDArray[Any], threads: int) -> Any:
+    if loss.takes == "probabilities":
+        return as_numbers(scores).astype(working_type(scores.dtype), copy=False)
+    assert _LOGISTIC.kernel is not None  # whose gradient at a target of 0 is the sigmoid
+    return _LOGISTIC.kernel.derivatives(scores, 0, None, "sum", 1, threads=threads)[1]
 
 
 def _class_1(loss: Loss, prediction: NDArray[Any], target: NDArray[Any]) -> tuple[Any, Any]:
