@@ -9,6 +9,7 @@ are enough to move them to any other.
 cimport cython
 from cython cimport floating
 from libc.math cimport NAN, exp, isfinite, sqrt
+from libc.string cimport memcpy
 from libcpp.vector cimport vector
 
 from .threads cimport Task, run_tasks, thread_limit
@@ -54,6 +55,7 @@ cdef struct Sums:
     double scale  # r and b are multiplied by this, lest extreme weights overflow when squared
     Moments moments
 
+cdef Py_ssize_t FIELDS = sizeof(Sums) // sizeof(double)
 cdef Sums EMPTY = Sums([0, 0, 0, 0, 0], [0, 0, 0, 0, 0], 0, 1, Moments(0, 0, 0, 0))
 
 
@@ -256,7 +258,6 @@ cdef void scatter(const Tile* tile, const Py_ssize_t* groups, Sums* table, Py_ss
     for k in range(count):
         s = table + groups[chosen[min(k + AHEAD, count - 1)]]
         prefetch(&s.total)
-        prefetch(&s.recent[COUNT])
         prefetch(&s.moments.weights)
         i = chosen[k]
         s = table + groups[i]
@@ -320,24 +321,34 @@ cdef class Table:
     of one shape and type with a row an entry, or None for ones.
     """
 
-    cdef vector[Sums] groups
+    cdef double[::1] memory  # from NumPy, whose huge pages make a large table much quicker
+    cdef Sums* groups
+    cdef Py_ssize_t size, capacity
     cdef vector[OpenUnit] open_units
 
     def __init__(self, Py_ssize_t size=0):
         self.grow(size)
 
     def __reduce__(self):
-        numbers = self.groups.size() * sizeof(Sums) // sizeof(double)
-        state = np.array(<double[:numbers]><double*>self.groups.data()) if numbers else np.empty(0)
-        return Table, (self.groups.size(),), (state,)
+        state = np.array(<double[:self.size * FIELDS]><double*>self.groups) if self.size else None
+        return Table, (self.size,), state
 
-    def __setstate__(self, state):
-        cdef const double[::1] numbers = state[0]
-        cdef const Sums* groups = <const Sums*>&numbers[0]
-        self.groups.assign(groups, groups + numbers.shape[0] * sizeof(double) // sizeof(Sums))
+    def __setstate__(self, const double[::1] state):
+        memcpy(self.groups, &state[0], min(state.shape[0], self.size * FIELDS) * sizeof(double))
 
     cpdef grow(self, Py_ssize_t size):
-        self.groups.resize(size, EMPTY)
+        cdef double[::1] memory
+        cdef Sums* aligned
+        cdef Py_ssize_t i
+        if size > self.capacity:
+            memory = np.empty(2 * size * FIELDS + FIELDS)
+            aligned = <Sums*>((<size_t>&memory[0] + 63) // 64 * 64)  # two cache lines a group
+            for i in range(self.size):
+                aligned[i] = self.groups[i]
+            self.memory, self.groups, self.capacity = memory, aligned, 2 * size
+        for i in range(self.size, size):
+            self.groups[i] = EMPTY
+        self.size = max(self.size, size)
 
     def add_tally(self, double loss, double denominator, double count, double hits, double weight,
                   moments):
@@ -360,7 +371,7 @@ cdef class Table:
         order. With many, each takes some groups. So the bits are the same on any threads.
         """
         cdef Block block = block_of(columns)
-        cdef Py_ssize_t size = self.groups.size(), step, count, i
+        cdef Py_ssize_t size = self.size, step, count, i
         cdef vector[Sums] copies
         cdef vector[Share] shares
         threads = min(threads or thread_limit(), columns[LOSS].size // (2 * TASK_SAMPLES)) or 1
@@ -374,7 +385,7 @@ cdef class Table:
         else:
             for i in range(threads):
                 shares.push_back(Share(0, block.entries, size * i // threads,
-                                       size * (i + 1) // threads, self.groups.data()))
+                                       size * (i + 1) // threads, self.groups))
         cdef Tasks tasks = Tasks(block, NULL, shares.data())
         if groups is not None:
             tasks.groups = &groups[0]
@@ -389,7 +400,7 @@ cdef class Table:
         cdef Tile tile
         cdef OpenUnit* unit
         block.entries, block.width = block.entries * width, 1
-        self.open_units.resize(self.groups.size(), OpenUnit(0, 0, 0))
+        self.open_units.resize(self.size, OpenUnit(0, 0, 0))
         with nogil:
             for entry in range(block.entries // width):
                 stop = (entry + 1) * width
@@ -422,31 +433,34 @@ cdef class Table:
 
     def merge(self, Table other, const Py_ssize_t[::1] groups=None):
         """Merges each group of another table into one of these, by default that of its number."""
-        cdef size_t i
-        for i in range(other.groups.size()):
+        cdef Py_ssize_t i
+        for i in range(other.size):
             merge(&self.groups[i if groups is None else groups[i]], other.groups[i])
 
     def tally(self):
         """The fields of group 0's `Tally`."""
-        cdef Sums s = self.groups.at(0)
+        cdef Sums s = self.groups[0]
         fold(&s)
         move_residuals(&s, s.moments.centre, 1)
         return (s.total[LOSS], s.total[DENOMINATOR], s.total[COUNT], s.total[HITS], s.total[WEIGHT],
                 (s.moments.squares, s.moments.products, s.moments.weights))
 
-    def result(self, Py_ssize_t group):
-        """(mean, sum, denominator, count, accuracy, exp(mean), stderr, units, sample weight)."""
+    def result(self):
+        """Group 0's mean, sum, denominator, count, accuracy, exp(mean), stderr, units, weight."""
         cdef double[9] fields
-        finish(self.groups.at(group), fields)
+        finish(self.groups[0], fields)
         return fields
 
-    def results(self):
-        """An array with each group's result as a row."""
-        table = np.empty((self.groups.size(), 9))
-        cdef double[:, ::1] rows = table
-        cdef size_t group
-        for group in range(self.groups.size()):
-            finish(self.groups[group], &rows[group, 0])
+    def results(self, const Py_ssize_t[::1] groups):
+        """An array with a row for each of those fields, and a column for each of these groups."""
+        table = np.empty((9, groups.shape[0]))
+        cdef double[:, ::1] columns = table
+        cdef double[9] fields
+        cdef Py_ssize_t i, field
+        for i in range(groups.shape[0]):
+            finish(self.groups[groups[i]], fields)
+            for field in range(9):
+                columns[field, i] = fields[field]
         return table
 
 

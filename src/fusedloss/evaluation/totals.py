@@ -172,7 +172,7 @@ class Totals(Summary):
         return self._closed(copy.copy(self._table)) if self._open else self._table
 
     def result(self, loss: Loss) -> Result:
-        mean, total, weight, count, *rest, stderr, units, sample_weight = self._final().result(0)
+        mean, total, weight, count, *rest, stderr, units, sample_weight = self._final().result()
         if math.inf in (weight, sample_weight):
             raise weights_out_of_range(math.inf)
         if math.isnan(stderr):
@@ -182,10 +182,12 @@ class Totals(Summary):
 
     def groups(self, loss: Loss) -> Groups:
         assert self._keys is not None
-        keys, table = self._keys.values(), self._final().results()
-        order = np.flatnonzero(table[:, 3])
-        order = order[np.argsort(keys[order])]
-        mean, total, weight, count, *rest, stderr, units, sample_weight = table[order].T.copy()
+        keys = self._keys.values()
+        order = np.argsort(keys)
+        table = self._final().results(order)
+        if not (counts := table[3] > 0).all():
+            order, table = order[counts], table[:, counts]
+        mean, total, weight, count, *rest, stderr, units, sample_weight = table
         if np.isinf([weight, sample_weight]).any():
             raise weights_out_of_range(math.inf)
         count, units = count.astype(np.int64), units.astype(np.int64)
