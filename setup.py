@@ -19,7 +19,6 @@ from setuptools.command.build_ext import build_ext
 KERNELS = Path("src/fusedloss/_kernels")
 GENERATED = Path("build/cython")
 SIMD = KERNELS / "simd"
-SHARED = KERNELS / "_cyutility.cpp"  # Cython writes its memoryviews here, once for all modules
 
 LINUX = sys.platform == "linux"
 OPENMP = os.environ.get("FUSEDLOSS_OPENMP", "1" if LINUX else "0") == "1"
@@ -65,19 +64,11 @@ DIRECTIVES = {
     "cpow": True,
     "initializedcheck": False,
     "auto_pickle": False,
-    "binding": False,  # plain built-in functions, which take less code
-    "freethreading_compatible": True,
 }
 
 
 class Build(build_ext):
     """Chooses a compiler that has GCC's vector extensions, and spells the flags for it."""
-
-    def run(self) -> None:
-        if LINUX and not (self.inplace or self.debug):  # a checkout keeps symbols for profilers
-            for module in self.extensions:
-                module.extra_link_args.append("-s")
-        super().run()
 
     def build_extensions(self) -> None:
         self.is_clang = True
@@ -126,19 +117,14 @@ def extension(name: str, source: Path, flags: list[str], **macros: str) -> Exten
     )
 
 
-def module_name(source: Path) -> str:
-    return ".".join(source.relative_to("src").with_suffix("").parts)
-
-
 def translate(source: Path) -> Path:
     """From Cython to C++."""
-    language = None if source == SHARED else "c++"  # cythonize refuses one for the shared module
+    name = ".".join(source.relative_to("src").with_suffix("").parts)
     (module,) = cythonize(
-        [Extension(module_name(source), [str(source)], language=language)],
+        [Extension(name, [str(source)], language="c++")],
         build_dir=str(GENERATED),
         include_path=["src"],
         compiler_directives=DIRECTIVES,
-        shared_utility_qualified_name=module_name(SHARED),
     )
     return Path(module.sources[0])
 
@@ -166,7 +152,7 @@ extensions += [
         ["-fopenmp"] if OPENMP and source.stem == "openmp" else [],
         BUILT_ISAS=str(len(INSTRUCTION_SETS)),
     )
-    for source in [SHARED, *sorted(KERNELS.glob("*.pyx"))]
+    for source in sorted(KERNELS.glob("*.pyx"))
 ]
 
 setup(
