@@ -87,7 +87,7 @@ def test_every_layout_gives_the_librarys_result_and_worst_samples(layout, small_
 @pytest.mark.parametrize("name", BY_NAME)
 def test_every_loss_runs_and_lists_its_options(name, fields, capsys):
     p, y = np.array([[0.25, 0.75], [0.5, 0.5]]), np.eye(2)
-    target = y.argmax(1) if name == "multiclass_hinge" else y
+    target = {"multiclass_hinge": y.argmax(1), "gaussian_nll": y[0], "mape": y + 1}.get(name, y)
     np.savez("run.npz", p=p, y=target)
     assert fields(name, "run.npz:p", "run.npz:y")["mean"] == close(getattr(fl, name)(p, target))
     with pytest.raises(SystemExit):
