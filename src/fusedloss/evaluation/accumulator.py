@@ -1,5 +1,7 @@
 """A loss over a data set: all at once, for each key, or as its batches come."""
 
+import copy
+import threading
 from functools import partial
 from typing import Any, Self
 
@@ -13,6 +15,7 @@ class Accumulator:
     """A loss over data that comes in batches. Any split of the first axis gives the same result.
 
     It holds a few sums, or a few for each cluster, so it is cheap to send between processes.
+    Threads may share one.
 
     >>> import fusedloss as fl
     >>> total = fl.Accumulator(fl.MAE())
@@ -26,6 +29,7 @@ class Accumulator:
         check_loss(loss)
         self.loss = loss
         self._totals = Totals()
+        self._lock = threading.RLock()
 
     def update(
         self, prediction: Any, target: Any, sample_weight: Any = None, *, cluster: Any = None
@@ -38,7 +42,9 @@ class Accumulator:
             sample_weight=sample_weight,
             cluster=cluster,
         )
-        self._totals.merge(summarize(Totals, data))
+        batch = summarize(Totals, data)
+        with self._lock:
+            self._totals.merge(batch)
 
     def merge(self, other: Self) -> None:
         """Add all that `other` has seen, leaving `other` as it is."""
@@ -46,16 +52,21 @@ class Accumulator:
             raise TypeError(f"other must be an Accumulator, not {type(other).__name__}")
         if other.loss != self.loss:
             raise ValueError(f"cannot merge an accumulator of {other.loss} into one of {self.loss}")
-        self._totals.merge(other._totals)
+        first, second = sorted([self._lock, other._lock], key=id)  # one order, so no deadlock
+        with first, second:
+            self._totals.merge(other._totals)
 
     def result(self) -> Result:
         """Return the result so far. More batches may follow."""
-        return self._totals.result(self.loss)
+        with self._lock:
+            return self._totals.result(self.loss)
 
-    def __copy__(self) -> Self:
-        twin = type(self)(self.loss)
-        twin.merge(self)
-        return twin
+    def __getstate__(self) -> dict[str, Any]:
+        with self._lock:
+            return vars(self) | {"_totals": copy.deepcopy(self._totals), "_lock": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _lock=threading.RLock())
 
     def __repr__(self) -> str:
         return f"<Accumulator of {self.loss}: {self.result()}>"
