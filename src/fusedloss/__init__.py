@@ -121,7 +121,7 @@ _LAZY = {
     "linear_cross_entropy": ".linear",
 }
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "MAE",

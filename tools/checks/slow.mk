@@ -1,15 +1,23 @@
-# Checks too slow for every commit. docs/install.md says what each one shows, and what it needs.
+# Checks too slow for every commit. CONTRIBUTING.md says what each one shows, and what it needs.
 
-CHECKS := long sanitizers clang no-openmp wide-registers wheel pythons old-cpus aarch64 avx512
+CHECKS := long sanitizers clang lower-bounds wheel pythons musl old-cpus aarch64 avx512
 .PHONY: wheel $(CHECKS:%=check-%)
 
 KERNEL_TESTS ?= @tests/kernel_tests.txt
 VARIANT_TESTS ?= $(KERNEL_TESTS) $(wildcard tests/linear/test_linear_*.py)
 EMULATED_TESTS ?= $(patsubst %,tests/%.py,kernels/test_instruction_sets losses/test_special_values losses/test_identities losses/test_kinks test_information test_row_functions)
-PYTHONS ?= python3.12 python3.13
+EXTRAS_TESTS ?= tests/cli tests/evaluation/test_on_dask.py tests/integrations tests/test_tables.py
+PYTHONS ?= python3.12 python3.13 python3.14t
 
 check-long: $(VENV)/has-kernel-test $(VENV)/built
 	$(BIN)/python -m pytest tests/losses/test_properties.py --hypothesis-profile=long $(ARGS)
+
+# PyTorch's lower bound is the version that `make test` runs on.
+check-lower-bounds: $(VENV)/built
+	$(PYTHON) -m venv --clear --without-pip build/$@
+	$(BIN)/python tools/checks/lower_bounds.py >build/$@/oldest.txt
+	$(BIN)/pip --python build/$@ install --quiet --group test --constraint build/$@/oldest.txt
+	PYTHONPATH=$(CURDIR)/src build/$@/bin/python -m pytest $(EXTRAS_TESTS) $(ARGS)
 
 # ---- Other builds. Each goes into a folder of its own, and leaves the checkout's alone. ----
 
@@ -31,18 +39,9 @@ check-sanitizers: $(VARIANT_TOOLS)
 	    ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 UBSAN_OPTIONS=halt_on_error=1 \
 	    $(TEST_VARIANT) --capture=sys
 
+# As on macOS and Windows. The sanitizers' build is Clang's with OpenMP.
 check-clang: $(VARIANT_TOOLS)
-	$(CLANG) $(BUILD_VARIANT)
-	$(TEST_VARIANT)
-
-# As on macOS and Windows.
-check-no-openmp: $(VARIANT_TOOLS)
 	$(CLANG) FUSEDLOSS_OPENMP=0 $(BUILD_VARIANT)
-	$(TEST_VARIANT)
-
-check-wide-registers: $(VARIANT_TOOLS)
-	$(CLANG) CXXFLAGS="-include tools/checks/wide_registers.hpp -Wno-psabi" \
-	    FUSEDLOSS_HIGHEST_ISA=avx2 $(BUILD_VARIANT)
 	$(TEST_VARIANT)
 
 # ARM_PREFIX holds a Python for aarch64, of the same version as the environment's.
@@ -53,6 +52,15 @@ check-aarch64: $(VARIANT_TOOLS)
 	    CPPFLAGS=-I$$(echo $(ARM_PREFIX)/include/python3.??) SETUPTOOLS_EXT_SUFFIX=.so $(BUILD_VARIANT)
 	PYTHONPATH=$(VARIANT) qemu-aarch64 -L /usr/aarch64-linux-gnu -cpu neoverse-n1 \
 	    $(ARM_PREFIX)/bin/python3 -m pytest $(EMULATED_TESTS) $(ARGS)
+
+# MUSL_PREFIX holds a Python for musl, of that version too. Zig brings Clang and a C++ runtime.
+ZIG = $(abspath $(BIN))/python -m ziglang c++ -target x86_64-linux-musl
+check-musl: $(VARIANT_TOOLS) $(VENV)/has-musl
+	$(BIN)/pip install --quiet --upgrade --target $(VARIANT) --group kernel-test numpy \
+	    --platform musllinux_1_2_x86_64 --only-binary :all:
+	CC="$(ZIG)" CXX="$(ZIG)" LDCXXSHARED="$(ZIG) -shared" FUSEDLOSS_OPENMP=0 \
+	    CPPFLAGS=-I$$(echo $(MUSL_PREFIX)/include/python3.??) SETUPTOOLS_EXT_SUFFIX=.so $(BUILD_VARIANT)
+	PYTHONPATH=$(VARIANT) $(MUSL_PREFIX)/bin/python3 -m pytest $(KERNEL_TESTS) $(ARGS)
 
 # ---- The wheel ----
 
@@ -71,10 +79,12 @@ $(WHEEL_VENV): setup.py MANIFEST.in $(KERNELS) $(shell find src -name '*.py') $(
 check-wheel: wheel
 	PIP=$(abspath $(BIN))/pip PYTHON=$(PYTHON) tools/checks/wheel.sh $(KERNEL_TESTS) $(ARGS)
 
-check-pythons: wheel
+check-pythons: $(VENV)/has-wheel
+	rm -rf build/sdist
+	$(BIN)/python -m build --sdist --outdir build/sdist
 	for python in $(PYTHONS); do \
 	    $$python -m venv --clear --without-pip build/$@ && \
-	    $(BIN)/pip --python build/$@ install --quiet --group kernel-test dist/*.tar.gz && \
+	    $(BIN)/pip --python build/$@ install --quiet --group kernel-test build/sdist/*.tar.gz && \
 	    build/$@/bin/python -m pytest $(KERNEL_TESTS) $(ARGS) || exit 1; \
 	done
 
