@@ -8,5 +8,6 @@ def sum_by_bin(
     predicted: NDArray[Any],
     observed: NDArray[Any],
     weight: NDArray[Any] | None,
+    *,
     threads: int,
 ) -> NDArray[np.float64]: ...

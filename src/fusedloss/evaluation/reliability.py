@@ -50,7 +50,7 @@ class Bins(Summary):
                 None if x is None else np.require(x, dtype, ["C", "A"]).ravel()
                 for x in (predicted, observed, weight)
             ]
-            self._sums += sum_by_bin(self._edges * (1 + slack), *columns, block.threads)
+            self._sums += sum_by_bin(self._edges * (1 + slack), *columns, threads=block.threads)
 
     def merge(self, other: Self) -> None:
         self._sums += other._sums
