@@ -67,7 +67,8 @@ def test_threads_make_and_evict_cached_kernels():
 
     def call_all(_):
         return [
-            (fl.huber(z, 0, delta=delta), fl.accuracy(z, z > 0, threshold=delta)) for delta in deltas
+            (fl.huber(z, 0, delta=delta), fl.accuracy(z, z > 0, threshold=delta))
+            for delta in deltas
         ]
 
     assert at_once(call_all) == [call_all(None)] * THREADS
