@@ -15,9 +15,9 @@ demo: $(VENV)/has-demo $(VENV)/built
 bench: $(VENV)/has-bench $(VENV)/built
 	$(BIN)/python -m benchmarks $(ARGS)
 
-# The site opens at build/site/index.html.
-docs: $(VENV)/has-docs $(VENV)/built
-	$(BIN)/mkdocs build --strict --config-file docs/site/mkdocs.yml
+# The site opens at build/site/index.html. Sphinx imports the adapters for their docstrings.
+docs: $(VENV)/has-docs $(VENV)/has-test $(VENV)/has-torch $(VENV)/built
+	$(BIN)/sphinx-build --quiet --fail-on-warning -c docs/site . build/site
 
 # mypy reads the types of the libraries that the adapters import, PyTorch among them.
 lint: $(VENV)/has-lint $(VENV)/has-test $(VENV)/has-torch
