@@ -1,11 +1,9 @@
-"""Every example in a docstring, the README and docs/ runs."""
+"""Every example in a docstring, the README and docs/ runs, and every link there leads somewhere."""
 
 import doctest
 import importlib
 import pkgutil
 import re
-import subprocess
-import sys
 import textwrap
 from pathlib import Path
 
@@ -14,8 +12,8 @@ from catalogue import every_loss
 
 import fusedloss as fl
 
-ROOT = Path(__file__).parent.parent
-PAGES = sorted([*ROOT.glob("README.md"), *ROOT.glob("docs/*.md")])
+ROOT = Path(__file__).resolve().parent.parent
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("docs/recipes/*.md")])
 MODULES = [
     "fusedloss",
     *(
@@ -25,6 +23,15 @@ MODULES = [
         if not module.name.endswith("__main__") and "._kernels." not in module.name
     ),
 ]
+
+
+def name_of(page):
+    return page.relative_to(ROOT).as_posix()
+
+
+def links(page):
+    text = re.sub(r"```.*?```|`.*?`", "", page.read_text(encoding="utf-8"), flags=re.DOTALL)
+    return [(page.parent / to).resolve() for to in re.findall(r"\]\((?!\w+:|#)([^)#\s]+)", text)]
 
 
 def snippets(page):
@@ -53,20 +60,21 @@ def test_every_loss_has_an_example(case):
     assert ">>>" in type(case.loss()).__doc__ + getattr(fl, case.name).__doc__
 
 
-@pytest.mark.parametrize("page", list(filter(snippets, PAGES)), ids=lambda page: page.name)
-def test_page_examples(page, tmp_path):
-    """A process a page, so that one example's threads and settings cannot reach another's."""
+@pytest.mark.parametrize("page", list(filter(snippets, PAGES)), ids=name_of)
+def test_page_examples(page, tmp_path, monkeypatch):
+    """In this process, since importing the other libraries takes longer than any page."""
     script = snippets(page)
     if re.search(r"^\s*(import|from) .*\btorch\b", script, re.MULTILINE):
         pytest.importorskip("torch")
-    path = tmp_path / f"{page.stem}_page.py"
-    path.write_text(script, encoding="utf-8")
-    run = subprocess.run([sys.executable, path], cwd=tmp_path, capture_output=True, text=True)
-    assert run.returncode == 0, run.stderr
+    monkeypatch.chdir(tmp_path)
+    exec(compile(script, page, "exec"), {"__name__": "__main__"})
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
 def test_links_within_the_repository(page):
-    text = re.sub(r"```.*?```|`.*?`", "", page.read_text(encoding="utf-8"), flags=re.DOTALL)
-    targets = re.findall(r"\]\((?!\w+:|#)([^)#\s]+)", text)
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    assert [link for link in links(page) if not link.exists()] == []
+
+
+def test_the_readme_leads_to_every_page():
+    readme = ROOT / "README.md"
+    assert set(PAGES) - set(links(readme)) == {readme}
