@@ -29,35 +29,29 @@ autodoc_default_options = {"members": True, "member-order": "bysource"}
 autodoc_inherit_docstrings = False
 autodoc_typehints = "none"
 
+# Each caption's folder, and its pages in order.
 SIDEBAR = {
-    "Start": ["docs/install"],
-    "Recipes": [
-        f"docs/recipes/{page}"
-        for page in ("language_model", "two_models", "booster", "pytorch", "own_loss", "large_data")
-    ],
-    "Manual": [
-        f"docs/{page}"
-        for page in (
-            *("losses", "input", "evaluation", "cli", "linear", "linear_cross_entropy"),
-            *("pytorch", "boosters", "sklearn", "migrating", "performance", "accuracy"),
-        )
-    ],
-    "API reference": [
-        f"docs/site/api/{page}"
-        for page in ("losses", "functions", "evaluation", "linear", "integrations")
-    ],
-    "Project": ["CHANGELOG", "docs/architecture", "CONTRIBUTING"],
+    "Start": ("docs/", "install"),
+    "Recipes": ("docs/recipes/", "language_model two_models booster pytorch own_loss large_data"),
+    "Manual": (
+        "docs/",
+        "losses input evaluation cli linear linear_cross_entropy pytorch boosters sklearn migrating"
+        " performance accuracy",
+    ),
+    "API reference": ("docs/site/api/", "losses functions evaluation linear integrations"),
+    "Project": ("", "CHANGELOG docs/architecture CONTRIBUTING"),
 }
 
 
 def add_navigation(app: Sphinx, page: str, source: list[str]) -> None:
     """Keeps Sphinx's directives out of the Markdown."""
     if page == root_doc:
-        for caption, pages in SIDEBAR.items():
-            entries = "\n".join(pages)
+        for caption, (folder, pages) in SIDEBAR.items():
+            entries = "\n".join(folder + name for name in pages.split())
             source[0] += f"\n```{{toctree}}\n:hidden:\n:caption: {caption}\n{entries}\n```\n"
-    elif page.startswith("benchmarks/"):
-        source[0] = "---\norphan: true\n---\n" + source[0]
+    elif page.startswith("benchmarks/"):  # reached by links alone
+        title = "" if source[0].startswith("# ") else f"# {page}\n"
+        source[0] = f"---\norphan: true\n---\n{title}{source[0]}"
 
 
 def edit_docstring(app: Sphinx, kind: str, name: str, obj: Any, options: Any, lines: list[str]):
