@@ -78,3 +78,12 @@ def test_links_within_the_repository(page):
 def test_the_readme_leads_to_every_page():
     readme = ROOT / "README.md"
     assert set(PAGES) - set(links(readme)) == {readme}
+
+
+def test_the_api_reference_has_every_name():
+    pages = "".join(page.read_text(encoding="utf-8") for page in ROOT.glob("docs/site/api/*.rst"))
+    listed = set(re.findall(r":: fusedloss\.(\S+)", pages))
+    for module in re.findall(r"automodule:: (\S+)", pages):
+        if ".integrations." not in module:
+            listed |= set(vars(importlib.import_module(module)))
+    assert set(fl.__all__) - listed == {"reference"}  # which is meant to be read as source

@@ -25,7 +25,7 @@ html_copy_source = False
 default_role = "code"
 add_module_names = False
 toc_object_entries_show_parents = "hide"
-autodoc_default_options = {"members": True, "member-order": "bysource"}
+autodoc_member_order = "bysource"
 autodoc_inherit_docstrings = False
 autodoc_typehints = "none"
 
