@@ -104,13 +104,20 @@ def problems(case: Case, dtype: type) -> Iterator[Problem]:
     else:
         z, y = hard_elements(case, dtype, ELEMENTS)
         # Not the kinks, where a derivative is a matter of convention, nor absurdly large scores.
-        fair = (z != y) & (np.abs(z) != 1) & (np.abs(z) < 1000)
+        score = z[:, 0] if case.has_spread else z
+        fair = (score != y) & (np.abs(score) != 1) & (np.abs(score) < 1000)
+        # Nor a loss that overflows, which would have a float32 call run again in double.
+        fair &= np.isfinite(case.loss(len(z))(z, y, reduction="none"))
         inputs = [(z[fair], y[fair])]
     return ((z, y, case.exact(z, y)) for z, y in inputs)
 
 
 def worst(results: Iterable[Array], exact: Iterable[Exact], unit: Any = 1) -> list[float]:
-    return [np.max(part.errors(x).T / unit) for x, part in zip(results, exact, strict=False)]
+    """An error has no measure where the terms that it is relative to overflow."""
+    return [
+        np.max(np.where(part.scale < np.inf, part.errors(x), 0).T / unit)
+        for x, part in zip(results, exact, strict=False)
+    ]
 
 
 def our_worst(case: Case, solved: Iterable[Problem], *, of_bound: bool = False) -> Array:

@@ -16,9 +16,9 @@ CE = fl.SoftmaxCrossEntropy()
 def problem(loss, n=203, d=13, classes=3, dtype="f8"):
     rng = np.random.default_rng(0)
     X = (rng.normal(size=(n, d)) / np.sqrt(max(d, 1))).astype(dtype)
-    if isinstance(loss, fl.SoftmaxKL):
+    if "scores" in loss.targets:
         return X, rng.normal(size=(n, classes))
-    if isinstance(loss, fl.losses.ClassLoss):
+    if "labels" in loss.targets:
         return X, np.r_[classes - 1, rng.integers(classes, size=n - 1)]
     return X, rng.integers(2, size=n) if loss.takes in ("logits", "margins") else rng.random(n)
 
@@ -30,7 +30,7 @@ def some_theta(risk):
 def assert_is_the_chain_rule(X, y, loss, held=None, **options):
     """Compare with NumPy's float64 products around the loss."""
     risk = fl.LinearRisk(X if held is None else held, y, loss, **options)
-    theta = some_theta(risk)
+    theta = some_theta(risk) / (1 if loss.lowest_prediction == -np.inf else 10)
     coef, intercept = risk.split(theta)
     X = X.astype(np.float64)
     scores = X @ coef.T + intercept

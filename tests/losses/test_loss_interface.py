@@ -82,6 +82,9 @@ def test_constants_in_any_unit(unit):
         (fl.SoftmaxCrossEntropy(), [0, 0], None, 0),
         (fl.SoftmaxCrossEntropy(temperature=50), [0, 2], 4, np.log(2)),
         (fl.SoftmaxCrossEntropy(class_weight=[1, 0, 1]), [0, 1, 2], None, np.log(2)),
+        (fl.SoftmaxCrossEntropy(softcap=30, temperature=3), [0, 2], 4, np.log(2 + 2 / np.e**20)),
+        (fl.SoftmaxCrossEntropy(softcap=1), [0, 0], None, np.log1p(np.exp(-2))),
+        (fl.SoftmaxCrossEntropy(softcap=1e9, z_loss=0.1), [0, 2], None, np.log(2)),
         (fl.SoftmaxFocal(), [0, 2], None, np.log(2) / 4),
         (fl.SoftmaxKL(), [[0, -np.inf, 1]], None, 0),
         (fl.SoftmaxJS(), [[0, -np.inf, 1]], None, 0),
@@ -114,6 +117,8 @@ def test_inverse_links():
     assert_allclose(fl.Tweedie().inverse_link(z), np.exp(z), 1e-14)
     softened = fl.SoftmaxKL(axis=0, temperature=3).inverse_link(z)
     assert_allclose(softened, special.softmax(z / 3, axis=0), 1e-13)
+    capped = fl.SoftmaxCrossEntropy(softcap=2, temperature=3).inverse_link(z[1])
+    assert_allclose(capped, special.softmax(np.array([2, -np.inf, 2 * np.tanh(0.5)]) / 3), 1e-13)
     for loss in (fl.MSE(), fl.Hinge(), fl.MulticlassHinge(), fl.LogLoss()):
         assert_array_equal(loss.inverse_link(z), z)
     assert fl.Logistic().inverse_link(z.astype(np.float32)).dtype == np.float32

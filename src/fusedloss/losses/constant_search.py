@@ -14,6 +14,12 @@ def minimise(fit: ConstantFit) -> Vector:
     return _each_column(fit) if fit.loss.class_axis is None else _whole_row(fit)
 
 
+def root(rising: Callable[[Vector], Vector]) -> Vector:
+    """Where a function of one number, which never falls, reaches 0."""
+    start = np.zeros(())
+    return _bracket(rising, start, -np.sign(rising(start)), bounded=False)[1]
+
+
 def _each_column(fit: ConstantFit) -> Vector:
     """For an elementwise loss, whose columns are separate problems."""
     start = np.full(fit.columns, 0.5 if fit.loss.takes == "probabilities" else 0.0)

@@ -5,13 +5,14 @@ from numpy.typing import ArrayLike
 
 from .._errors import flag
 from .._kernels import Kernel, Rules
-from .._softmax import LEAST_TEMPERATURE
+from .._softmax import LEAST_TEMPERATURE, logsumexp
 from .base import ClassLoss
 from .constant_fit import ConstantFit, Vector
-from .constant_search import FAR_LOGIT
+from .constant_search import FAR_LOGIT, root
 from .curvature import Curvature
 from .one_line import one_line
 
+LEAST_SOFTCAP = 1e-150  # the Hessian divides by its square
 FOR_LOGITS = "for logits, use softmax_cross_entropy (the class SoftmaxCrossEntropy)"
 
 
@@ -46,7 +47,7 @@ class SoftmaxCrossEntropy(ClassLoss):
     z_loss: float = 0.0
 
     def _build(self) -> Kernel:
-        softcap = 0.0 if self.softcap is None else self._number("softcap", open_low=True)
+        softcap = 0.0 if self.softcap is None else self._number("softcap", LEAST_SOFTCAP)
         z_loss = self._number("z_loss")
         return self._kernel(
             "extended_cross_entropy" if softcap or z_loss else "softmax_cross_entropy",
@@ -66,7 +67,27 @@ class SoftmaxCrossEntropy(ClassLoss):
 
     @property
     def curvature(self) -> Curvature:
-        return Curvature("hessian")
+        return Curvature("hessian" if self.softcap is None else "unit_step")  # a cap is not convex
+
+    def _best_constant(self, fit: ConstantFit) -> Vector:
+        """Under a cap, each logit is the logarithm of its class's mass plus one offset, clipped."""
+        if self.softcap is None:
+            return super()._best_constant(fit)
+        shares, smoothing = fit.target_mean(), self.label_smoothing
+        weight = 1.0 if self.class_weight is None else np.asarray(self.class_weight)
+        mass = weight * ((1 - smoothing) * shares + smoothing / fit.columns)
+        reach, pull = self.softcap / self.temperature, 2 * self.z_loss * np.sum(weight * shares)
+
+        def scaled_logits(offset: Vector) -> Vector:
+            return np.asarray(np.log(mass) + offset).clip(-reach, reach)
+
+        def relative_gradient(offset: Vector) -> Vector:
+            log_z = logsumexp(scaled_logits(offset))
+            ratio: Vector = np.exp(offset - log_z) * (mass.sum() + pull * log_z)
+            return np.round(ratio - 1, 12)
+
+        tanh = scaled_logits(root(relative_gradient)) / reach
+        return np.asarray(self.softcap * np.arctanh(tanh.clip(1e-12 - 1, 1 - 1e-12)))
 
 
 class SoftmaxFocal(ClassLoss):
