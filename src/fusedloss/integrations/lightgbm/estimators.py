@@ -97,8 +97,8 @@ class Regressor(LossRegressor, _LightGBMEstimator, lightgbm.LGBMRegressor):  # t
     """`LGBMRegressor`, with its parameters and `fit` arguments, trained on `loss`.
 
     >>> X, counts = np.arange(100.0)[:, None], np.repeat([100, 300], 50)
-    >>> model = Regressor(fl.Tweedie(power=1), learning_rate=0.3, verbose=-1).fit(X, counts)
-    >>> model.predict(X[[0, -1]]).round()
+    >>> model = Regressor(fl.Tweedie(power=1), learning_rate=0.3, n_jobs=1, verbose=-1)
+    >>> model.fit(X, counts).predict(X[[0, -1]]).round()
     array([100., 300.])
     """
 
@@ -117,7 +117,8 @@ class Classifier(LossClassifier, _LightGBMEstimator, lightgbm.LGBMClassifier):  
     None means `Logistic` for two classes, and `SoftmaxCrossEntropy` for more.
 
     >>> X, pets = np.arange(100.0)[:, None], np.repeat(["cat", "dog"], 50)
-    >>> Classifier(fl.SigmoidFocal(), verbose=-1).fit(X, pets).predict(X[[0, -1]]).tolist()
+    >>> model = Classifier(fl.SigmoidFocal(), n_jobs=1, verbose=-1)
+    >>> model.fit(X, pets).predict(X[[0, -1]]).tolist()
     ['cat', 'dog']
     """
 

@@ -81,7 +81,7 @@ class Regressor(LossRegressor, _XGBoostEstimator, xgboost.XGBRegressor):
     """`XGBRegressor`, with its parameters and `fit` arguments, trained on `loss`.
 
     >>> X, counts = np.arange(100.0)[:, None], np.repeat([100, 300], 50)
-    >>> Regressor(fl.Tweedie(power=1)).fit(X, counts).predict(X[[0, -1]]).round().tolist()
+    >>> Regressor(fl.Tweedie(power=1), n_jobs=1).fit(X, counts).predict(X[[0, -1]]).round().tolist()
     [100.0, 300.0]
     """
 
@@ -101,7 +101,7 @@ class Classifier(LossClassifier, _XGBoostEstimator, xgboost.XGBClassifier):
     more classes.
 
     >>> X, pets = np.arange(100.0)[:, None], np.repeat(["cat", "dog"], 50)
-    >>> Classifier(fl.SigmoidFocal()).fit(X, pets).predict(X[[0, -1]]).tolist()
+    >>> Classifier(fl.SigmoidFocal(), n_jobs=1).fit(X, pets).predict(X[[0, -1]]).tolist()
     ['cat', 'dog']
     """
 
