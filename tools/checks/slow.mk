@@ -54,10 +54,11 @@ check-aarch64: $(VARIANT_TOOLS)
 	    $(ARM_PREFIX)/bin/python3 -m pytest $(EMULATED_TESTS) $(ARGS)
 
 # MUSL_PREFIX holds a Python for musl, of that version too. Zig brings Clang and a C++ runtime.
+# Later wheels of NumPy need musl 1.2.4, and Debian 12 has 1.2.3.
 ZIG = $(abspath $(BIN))/python -m ziglang c++ -target x86_64-linux-musl
 check-musl: $(VARIANT_TOOLS) $(VENV)/has-musl
-	$(BIN)/pip install --quiet --upgrade --target $(VARIANT) --group kernel-test numpy \
-	    --platform musllinux_1_2_x86_64 --only-binary :all:
+	$(BIN)/pip install --quiet --upgrade --target $(VARIANT) --group kernel-test "numpy<2" \
+	    --platform musllinux_1_1_x86_64 --platform musllinux_1_2_x86_64 --only-binary :all:
 	CC="$(ZIG)" CXX="$(ZIG)" LDCXXSHARED="$(ZIG) -shared" FUSEDLOSS_OPENMP=0 \
 	    CPPFLAGS=-I$$(echo $(MUSL_PREFIX)/include/python3.??) SETUPTOOLS_EXT_SUFFIX=.so $(BUILD_VARIANT)
 	PYTHONPATH=$(VARIANT) $(MUSL_PREFIX)/bin/python3 -m pytest $(KERNEL_TESTS) $(ARGS)
@@ -90,7 +91,7 @@ check-pythons: $(VENV)/has-wheel
 
 # Haswell has AVX2 but no AVX-512, Sandy Bridge AVX but no AVX2, and Nehalem no AVX.
 check-old-cpus: wheel
-	for pair in Haswell:avx2 SandyBridge:baseline Nehalem:baseline; do \
+	unset OPENBLAS_CORETYPE; for pair in Haswell:avx2 SandyBridge:baseline Nehalem:baseline; do \
 	    python="qemu-x86_64 -cpu $${pair%:*},check=off $(WHEEL_VENV)/bin/python" && \
 	    $$python -c "import fusedloss; fusedloss.show_config()" | grep "set: $${pair#*:}" && \
 	    $$python -m pytest $(EMULATED_TESTS) $(ARGS) || exit 1; \
