@@ -52,9 +52,9 @@ FLAGS = [
     "-fno-trapping-math",
     "-ffp-contract=off",  # only `muladd` fuses, so a value has the same bits with its gradient
 ]
-# GCC would undo the interleaving of a vector's two registers, copy loops for each option, and
-# let short loops straddle its fetch windows.
-GCC_FLAGS = ["-fno-tree-ter", "-fno-unswitch-loops", "-falign-loops=32"]
+# GCC would undo the interleaving of a vector's two registers, copy loops for each option, let
+# short loops straddle its fetch windows, and pack a formula's scalars into vectors.
+GCC_FLAGS = ["-fno-tree-ter", "-fno-unswitch-loops", "-falign-loops=32", "-fno-tree-slp-vectorize"]
 KERNEL_FLAGS = [*GCC_FLAGS, "-Wno-uninitialized", "-Wno-unused-function"]
 DIRECTIVES = {
     "language_level": 3,

@@ -60,12 +60,20 @@ template <class To, class From> INLINE To read_as(const From* source) {
     return value;
 }
 
+template <class T> INLINE void write_to(void* destination, T value) {
+    std::memcpy(destination, &value, sizeof value);
+}
+
 // ---- Arithmetic ----
 
+// Runs a statement for each register i, of at most four. GCC unrolls a loop too late to keep the
+// structs that hold vectors in registers.
+#define PART(n, count, ...) if constexpr (n < count) { constexpr int i = n % count; __VA_ARGS__; }
+#define FOR_PARTS(...) PART(0, __VA_ARGS__) PART(1, __VA_ARGS__) PART(2, __VA_ARGS__) PART(3, __VA_ARGS__)
 // Returns a Result whose register i is the expression.
-#define EACH(Result, ...)                                                              \
-    Result out;                                                                        \
-    UNROLLED(i, Result::PARTS) out.part[i] = (typename Result::Part)(__VA_ARGS__); \
+#define EACH(Result, ...)                                                        \
+    Result out;                                                                  \
+    FOR_PARTS(Result::PARTS, out.part[i] = (typename Result::Part)(__VA_ARGS__)) \
     return out
 #define OPERATOR(Result, op) \
     friend INLINE Result operator op(Pack a, Pack b) { EACH(Result, a.part[i] op b.part[i]); }
@@ -76,13 +84,7 @@ template <class T, int N> struct Pack {
     Part part[N];
 
     Pack() = default;
-    Pack(const Pack&) = default;
-    // GCC would copy in 16-byte pieces, and a register loaded from those has to wait for them.
-    INLINE Pack& operator=(const Pack& other) {
-        UNROLLED(i, N) part[i] = other.part[i];
-        return *this;
-    }
-    INLINE Pack(T value) { UNROLLED(i, N) part[i] = value - Part{}; }
+    INLINE Pack(T value) { FOR_PARTS(N, part[i] = value - Part{}) }
 
     OPERATOR(Pack, +) OPERATOR(Pack, -) OPERATOR(Pack, *) OPERATOR(Pack, /)
     OPERATOR(Pack, &) OPERATOR(Pack, |) OPERATOR(Pack, ^)
@@ -115,7 +117,7 @@ struct Mask {
     Part part[REGISTERS];
 
     Mask() = default;
-    INLINE Mask(int all) { UNROLLED(i, REGISTERS) part[i] = -all; }
+    INLINE Mask(int all) { FOR_PARTS(REGISTERS, part[i] = -all) }
 #define K(name, ...) SINGLE ? _k##name##_mask16(__VA_ARGS__) : _k##name##_mask8(__VA_ARGS__)
     friend INLINE Mask operator&(Mask a, Mask b) { EACH(Mask, K(and, a.part[i], b.part[i])); }
     friend INLINE Mask operator|(Mask a, Mask b) { EACH(Mask, K(or, a.part[i], b.part[i])); }
@@ -271,7 +273,7 @@ template <int Distance, class R, class Combine> INLINE auto combine_lanes(R a, C
     else return combine_lanes<Distance / 2>(combine(a, shuffle<Partner<Distance>>(a, a)), combine);
 }
 template <class T, int N, class Combine> INLINE T combine_lanes(Pack<T, N> a, Combine combine) {
-    UNROLLED(i, N - 1) a.part[0] = combine(a.part[0], a.part[i + 1]);
+    FOR_PARTS(N, if (i) a.part[0] = combine(a.part[0], a.part[i]))
     return combine_lanes<REGISTER_BYTES / sizeof(T) / 2>(a.part[0], combine);
 }
 
@@ -304,23 +306,22 @@ template <class P, class T> INLINE P load_pack(const T* source) {
 INLINE Vec load(const real* source) { return load_pack<Vec>(source); }
 INLINE Wide load_wide(const double* source) { return load_pack<Wide>(source); }
 INLINE void store(real* destination, Vec v) {
-    UNROLLED(i, REGISTERS) std::memcpy(destination + i * REGISTER_LANES, &v.part[i], REGISTER_BYTES);
+    FOR_PARTS(REGISTERS, write_to(destination + i * REGISTER_LANES, v.part[i]))
 }
 
 INLINE void store_where(real* destination, Mask mask, Vec v) {
 #if defined(__AVX512F__)
-    UNROLLED(i, REGISTERS)
+    FOR_PARTS(REGISTERS,
         if (SINGLE) _mm512_mask_storeu_ps(destination + i * REGISTER_LANES, mask.part[i], (__m512)v.part[i]);
-        else _mm512_mask_storeu_pd(destination + i * REGISTER_LANES, mask.part[i], (__m512d)v.part[i]);
+        else _mm512_mask_storeu_pd(destination + i * REGISTER_LANES, mask.part[i], (__m512d)v.part[i]))
 #else
     store(destination, where(mask, v, load(destination)));
 #endif
 }
 
+template <size_t... I> INLINE Vec::Part counting(std::index_sequence<I...>) { return Vec::Part{I...}; }
 INLINE Vec lane_numbers() {
-    real numbers[LANES];
-    _Pragma("GCC unroll 64") for (int i = 0; i < LANES; i++) numbers[i] = i;
-    return load(numbers);
+    EACH(Vec, counting(std::make_index_sequence<REGISTER_LANES>{}) + real(i * REGISTER_LANES));
 }
 
 template <class R> INLINE Register<double> to_doubles(R a, bool high) {

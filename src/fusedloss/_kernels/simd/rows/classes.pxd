@@ -4,12 +4,11 @@
 
 from libc.math cimport INFINITY
 
-from ...job cimport PREDICTION
 from ..column cimport FLUSH
 from ..math cimport is_nan
-from ..prefetch cimport LEAD, Ahead, fetch_ahead
+from ..prefetch cimport Ahead, fetch_ahead
 from ..vec cimport *
-from .panel cimport ADD, MAXIMUM, Merge, Panel, Replay
+from .panel cimport ADD, MAXIMUM, Fetch, Merge, Panel, Replay
 from .row cimport Row
 
 cdef struct Classes:
@@ -55,26 +54,19 @@ cdef inline bint next_pass_is_due(const Row* row) noexcept nogil:
     return likely(row.panel.replay == NULL) or row.passes == row.panel.replay.due
 
 
-cdef inline Ahead later(const Row* row, int role, int which, bint streams) noexcept nogil:
-    cdef const Panel* p = row.panel
-    if not p.fetches:
-        return Ahead(<const char*>row.prediction, 0)
-    if streams:
-        return Ahead(p.batch.address[role][row.line] + p.first * sizeof(real) + LEAD, sizeof(Vec))
-    return Ahead(p.batch.address[role][row.line + p.lead]
-                 + p.lead_class * p.job.operand[role].class_stride, p.steps[which])
+cdef inline Ahead ahead(Fetch fetch, int line) noexcept nogil:
+    return Ahead(fetch.addresses[line] + fetch.offset, fetch.step)
 
 
 cdef inline Classes classes_of(Row* row) noexcept nogil:
     """Starts a pass. The first one keeps memory busy with what comes next."""
     cdef const Panel* p = row.panel
-    cdef bint streams = (not row.transposed and not row.was_read and p.width * sizeof(real) > 4 * LEAD
-                         and not p.buffer[<int>PREDICTION] and not p.buffer[p.other])
+    cdef bint is_first = not row.was_read
     cdef Classes k = scan(row, next_pass_is_due(row))
     if not row.has_fetched:
         k.fetches = row.has_fetched = True
-        k.next_prediction = later(row, PREDICTION, 0, streams)
-        k.next_other = later(row, p.other, 1, streams)
+        k.next_prediction = ahead(p.along[0] if is_first else p.later[0], row.line)
+        k.next_other = ahead(p.along[1] if is_first else p.later[1], row.line)
     row.passes += 1
     return k
 

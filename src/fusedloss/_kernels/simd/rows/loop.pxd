@@ -16,7 +16,9 @@ from ..staging.copying cimport Grid
 from ..vec cimport LANES, Mask, Vec, any_lane, keep_if, load, real, store, where
 from .panel cimport BATCH, UNKNOWN, Batch, Panel
 from .plan cimport Scratch, caches_in_grad, rows_in_line
-from .tiles cimport close_tile, divide_scratch, open_tile, plan_fetches, run_long_line
+from .tiles cimport (
+    close_tile, divide_scratch, lines_ahead, open_tile, other_operand, plan_fetches, run_long_line,
+)
 
 
 cdef inline void read_batch(const Job* job, Batch* batch, Totals* totals) noexcept nogil:
@@ -70,6 +72,7 @@ cdef inline int find_lines(const Panel* p) noexcept nogil:
     cdef const Job* job = p.job
     cdef Batch* batch = p.batch
     cdef int rows = rows_in_line(&job.plan), lines = 0, i = 0, done = 0, role, j
+    cdef int lead = lines_ahead(job)
     cdef bint transposed = job.plan.transposed, may_skip = has_weights(job)
     while i < batch.count:
         if not may_skip or (any_lane(load(batch.weight + i) != 0) if transposed
@@ -80,11 +83,11 @@ cdef inline int find_lines(const Panel* p) noexcept nogil:
             lines += 1
         i += rows
     zero_derivatives(job, batch.start + done, batch.count - done)
-    for j in range(p.lead):
+    for j in range(lead):
         batch.place[lines + j] = i + j * rows
     for role in range(HESS + 1):
-        if role == PREDICTION or role == p.other or role >= GRAD and has(job, role):
-            find_addresses(&job.operand[role], batch, lines + p.lead, batch.address[role])
+        if role == PREDICTION or role == other_operand(job) or role >= GRAD and has(job, role):
+            find_addresses(&job.operand[role], batch, lines + lead, batch.address[role])
     return lines
 
 
@@ -101,9 +104,12 @@ cdef inline void find_addresses(const Operand* x, const Batch* batch, int lines,
 
 
 cdef inline void run_step(Loop loop, int result, bint fetches, Panel* p, char* scratch) noexcept nogil:
-    p.result, p.fetches = result, fetches
     if p.totals.is_refused:
         return
+    p.result = result
+    if fetches != p.fetches:
+        p.fetches = fetches
+        plan_fetches(p, fetches)
     if p.job.plan.tiles > 1:
         run_long_line(loop, p, scratch)
     else:
@@ -218,7 +224,8 @@ cdef inline void run_rows(const Job* job, Py_ssize_t start, Py_ssize_t stop, cha
     p.replay = NULL
     p.caches_in_grad = caches_in_grad(job)
     divide_scratch(&p, scratch)
-    plan_fetches(&p)
+    p.first, p.width, p.fetches = 0, job.plan.tile, True
+    plan_fetches(&p, True)
     while start < stop and not totals.is_refused:
         p.batch.start, p.batch.count = start, min(size, stop - start)
         run_batch(&p, scratch)

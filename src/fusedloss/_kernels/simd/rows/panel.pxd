@@ -59,6 +59,10 @@ cdef struct Replay:
     int due, passes
     bint wrote
 
+cdef struct Fetch:
+    char** addresses  # for each line
+    Py_ssize_t offset, step
+
 cdef struct Panel:
     const Job* job
     Batch* batch
@@ -68,9 +72,9 @@ cdef struct Panel:
     real* buffer[<int>BUFFERS]  # NULL where there is none
     bint caches_in_grad  # exponentials wait in the gradient's own memory
     int result  # the output that gets what the formula returns
-    # What to prefetch: the prediction and one other operand, so many lines on, from this class.
+    # What to prefetch, of the prediction and of one other operand. A pass that is the first to read
+    # a wide row fetches further along it, and any other fetches a later line.
     bint fetches
-    int other, lead
-    Py_ssize_t lead_class
-    Py_ssize_t steps[2]
+    Fetch along[2]
+    Fetch later[2]
     Replay* replay  # NULL unless the row is long

@@ -42,20 +42,35 @@ cdef inline void stage(const Panel* p, int role) noexcept nogil:
         j = stop
 
 
-cdef inline Py_ssize_t fetch_step(const Job* job, int role) noexcept nogil:
-    cdef const Operand* x = &job.operand[role]
-    return x.class_stride * (1 if job.plan.transposed and has_outer_classes(x) else LANES)
+cdef inline int other_operand(const Job* job) noexcept nogil:
+    """The one that is prefetched beside the prediction."""
+    return TARGET if has_target_rows(job) else GRAD if has(job, GRAD) else PREDICTION
 
 
-cdef inline void plan_fetches(Panel* p) noexcept nogil:
-    """Staged lines are fetched a panel ahead, and others at least LEAD bytes."""
+cdef inline int lines_ahead(const Job* job) noexcept nogil:
+    """Lines that are read before the formula runs are fetched a panel ahead."""
+    if job.plan.buffers >> PREDICTION & 1 or job.target_kind == DISTRIBUTIONS:
+        return min(job.plan.lines, LOOKAHEAD)
+    return min(parts(LEAD, job.classes * sizeof(real)), LOOKAHEAD)
+
+
+cdef inline void plan_fetches(Panel* p, bint fetches) noexcept nogil:
     cdef const Job* job = p.job
-    p.other = TARGET if has_target_rows(job) else GRAD if has(job, GRAD) else PREDICTION
-    p.steps[0] = fetch_step(job, PREDICTION)
-    p.steps[1] = fetch_step(job, p.other) if p.other != PREDICTION else 0
-    p.lead_class = 0
-    p.lead = min(job.plan.lines if p.buffer[<int>PREDICTION] or job.target_kind == DISTRIBUTIONS
-                 else parts(LEAD, job.classes * sizeof(real)), LOOKAHEAD)
+    cdef const Operand* x
+    cdef int n, role
+    cdef bint is_tiled = job.plan.tiles > 1
+    for n in range(2):
+        role = other_operand(job) if n else PREDICTION
+        x = &job.operand[role]
+        p.later[n].addresses = p.batch.address[role] + (0 if is_tiled else lines_ahead(job))
+        p.later[n].offset = (p.first + p.width) * x.class_stride if is_tiled else 0
+        p.later[n].step = x.class_stride * (1 if job.plan.transposed and has_outer_classes(x)
+                                            else LANES)
+        if not fetches or n and role == PREDICTION:
+            p.later[n] = Fetch(&p.batch.address[<int>PREDICTION][0], 0, 0)
+        p.along[n] = p.later[n]
+        if p.later[n].step and not p.buffer[role] and p.width * sizeof(real) > 4 * LEAD:
+            p.along[n] = Fetch(&p.batch.address[role][0], p.first * sizeof(real) + LEAD, sizeof(Vec))
 
 
 cdef inline void open_tile(Panel* p, Py_ssize_t tile) noexcept nogil:
@@ -92,7 +107,7 @@ cdef inline void run_tile(void* context, Py_ssize_t task, char* scratch) noexcep
         replay.found.merge[n] = NO_TOTAL
     divide_scratch(&p, scratch)
     open_tile(&p, round.first_tile + task)
-    p.lead, p.lead_class = 0, p.first + p.width
+    plan_fetches(&p, True)
     round.loop(&p)
     if replay.wrote:
         close_tile(&p)
