@@ -12,7 +12,7 @@ from .threads cimport run_tasks, thread_limit
 from .totals cimport clear, merge
 
 cdef enum:
-    LEAST_TASK = 8192  # values
+    LEAST_TASK = 16384  # values
     LONGEST_TASK = 2097152  # Ctrl-C is seen between tasks
     ROUND = 512  # tasks whose totals are held at once
     THREAD_BYTES = 131072  # less work than this does not pay for a thread
@@ -122,10 +122,12 @@ cdef int run_job(Job* job, bint single, int threads, Totals* totals) except -1:
     cdef Py_ssize_t values = job.classes + ROW_COST * has_trait(job, OVER_CLASSES)
     if job.stage == WEIGH and not (has_weighted_mean(job) and job.target_kind == DISTRIBUTIONS):
         values = 1
-    cdef Py_ssize_t task_size = job.samples
-    if job.samples * job.classes > LEAST_TASK:
-        task_size = min(parts(job.samples, ROUND), parts(LONGEST_TASK, job.classes))
-        task_size = round_up(max(task_size, parts(LEAST_TASK, job.classes)), job.plan.batch)
+    cdef Py_ssize_t task_size = job.samples, tasks = 1
+    while tasks < ROUND and job.samples * values >= 2 * tasks * LEAST_TASK:
+        tasks *= 2  # which shares out evenly among the usual numbers of threads
+    if tasks > 1:
+        task_size = round_up(min(parts(job.samples, tasks), parts(LONGEST_TASK, job.classes)),
+                             job.plan.batch)
     cdef Job* tiled = job if job.plan.tiles > 1 else NULL
     return run_schedule(Schedule(loops.run, job, job.samples, task_size, job.plan.scratch_bytes,
                                  job.samples * values * (4 if single else 8), tiled), threads, totals)

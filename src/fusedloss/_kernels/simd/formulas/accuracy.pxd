@@ -21,9 +21,13 @@ cdef inline Vec likeliest_target(Row* row) noexcept nogil:
 
 
 cdef inline Vec accuracy(Row* row, const Options* o) noexcept nogil:
-    cdef Vec label = row.label, score
+    cdef Vec label = row.label, score, best
     if row.has_labels:
         score = at_label(row)
+        if o.top_k == 1:  # only a tie needs counting
+            best = score_rivals(row)
+            if likely(not any_lane(score == best)):
+                return nan_if(is_nan(best), keep_if(score > best, 1))
     else:
         label = likeliest_target(row)
         score = at_class(row, keep_if(label < INFINITY, label))

@@ -37,7 +37,7 @@ cdef inline Vec label_cross_entropy(Row* row, const Options* o) noexcept nogil:
         loss = nan_if(is_nan(loss), product(w, loss))
     loss = with_z_loss(loss, row, &model, o)
     if row.wants_grad:
-        k = derivatives_of(row, loss, o.inv_temperature * (1 if o.z_loss else w))
+        k = derivatives_of(row, model.inverse, o.inv_temperature * (1 if o.z_loss else w))
         w = w if o.z_loss else 1
         while advance(&k):
             c = probability(&k, &model)

@@ -8,19 +8,15 @@ from ..vec cimport *
 
 
 cdef inline Vec multiclass_hinge(Row* row, const Options* o) noexcept nogil:
-    cdef Vec best = -INFINITY, has_nan = 0, first = -INFINITY
-    cdef Classes k = classes_of(row)
-    while advance(&k):
-        best = where(k.is_label, best, vmax(k.prediction, best))
-        has_nan = where(is_nan(k.prediction), 1, has_nan)
-    best = maximum(&k, best)
-    cdef Vec loss = nan_if(maximum(&k, has_nan) > 0, vmax(0, (best - at_label(row)) + 1))
+    cdef Vec best = score_rivals(row), score = at_label(row), first = -INFINITY
+    cdef Vec loss = vmax(0, (best - score) + 1)
+    report_hit(row, score, best, best)
     if not row.wants_grad:
         return loss
 
-    k = classes_of(row)
+    cdef Classes k = rivals_of(row)
     while advance(&k):  # the first of the best rivals takes the gradient
-        first = vmax(where((k.prediction == best) & ~k.is_label, -k.index, -INFINITY), first)
+        first = larger(&k, first, where(k.prediction == best, -k.index, -INFINITY))
     cdef Vec rival = -maximum(&k, first)
     k = derivatives_of(row, loss, keep_if(loss > 0, 1))
     while advance(&k):

@@ -11,10 +11,10 @@ from ...job cimport PREDICTION, STATISTIC, TARGET  # no-cython-lint
 from ...options cimport Options  # no-cython-lint
 from .classes cimport (  # no-cython-lint
     Classes, Sum, add, advance, at_class, at_label, classes_of, derivatives_of, empty_sum,
-    largest_prediction, maximum, outranks, total, write,
+    larger, largest_prediction, maximum, outranks, rivals_of, score_rivals, total, write,
 )
 from .distribution cimport Mass, add_mass, no_mass, require_distribution  # no-cython-lint
-from .row cimport Row, minus_target, put, reported_hit  # no-cython-lint
+from .row cimport Row, minus_target, put, report_hit, reported_hit  # no-cython-lint
 from .softmax cimport (  # no-cython-lint
     Probability, Softmax, cap_logits, capped, difference, exponential, gap, log_partition,
     probability, softmax_at_label, softmax_from, softmax_of, teacher_softmax_of,

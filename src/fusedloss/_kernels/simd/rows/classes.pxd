@@ -1,6 +1,7 @@
 # A pass over a row's classes, a vector at a time, and its totals.
 #
-# A ragged row's last vector overlaps the one before. Sums and stores leave the overlap out.
+# Most steps are plain. At a seam, sums are flushed, or some lanes are left out: those where a ragged
+# row's last vector overlaps the one before, and the label's in a pass over its rivals.
 
 from libc.math cimport INFINITY
 
@@ -19,9 +20,10 @@ cdef struct Classes:
     Mask is_label
     # The rest is for the functions of the API.
     const Row* row
-    Py_ssize_t at, step, seam, end  # offsets. At a seam, sums are flushed, or the row is ragged
-    bint is_seam, overlaps, fetches
-    Mask is_new
+    Py_ssize_t at, step
+    Py_ssize_t seam, next_flush, label_at, end  # offsets, like `at`
+    bint is_seam, flushes, overlaps, fetches, skips_label
+    Mask counts  # at a seam
     Ahead next_prediction, next_other
     Vec scale  # of the derivatives
     int number, totals  # of this pass, and of the totals taken from it
@@ -40,18 +42,19 @@ cdef inline Classes scan(Row* row, bint is_due) noexcept nogil:
     cdef Py_ssize_t width = row.panel.width if is_due else 0
     k.row, k.at, k.step = row, -row.stride, -1
     k.end = width * row.stride if row.transposed else width
-    k.seam = min(FLUSH * row.stride, last_vector(row) + 1, k.end)
+    k.next_flush = FLUSH * row.stride
+    k.seam = min(k.next_flush, last_vector(row) + 1, k.end)
     k.index = (<Vec><real>(row.panel.first - 1) if row.transposed
                else lane_numbers() + <real>(row.panel.first - LANES))
-    k.overlaps = k.fetches = False
-    k.is_new, k.scale, k.number, k.totals = 0, 1, row.passes, 0
+    k.flushes = k.overlaps = k.fetches = k.skips_label = False
+    k.counts, k.label_at, k.scale, k.number, k.totals = 0, 0, 1, row.passes, 0
     k.next_prediction = k.next_other = Ahead(NULL, 0)
     row.was_read = True
     return k
 
 
 cdef inline bint next_pass_is_due(const Row* row) noexcept nogil:
-    return likely(row.panel.replay == NULL) or row.passes == row.panel.replay.due
+    return likely(row.replay == NULL) or row.passes == row.replay.due
 
 
 cdef inline Ahead ahead(Fetch fetch, int line) noexcept nogil:
@@ -71,10 +74,35 @@ cdef inline Classes classes_of(Row* row) noexcept nogil:
     return k
 
 
+cdef inline Classes rivals_of(Row* row) noexcept nogil:
+    """Starts a pass whose totals leave the label out."""
+    cdef Classes k = classes_of(row)
+    k.skips_label = True
+    if not row.transposed:
+        k.label_at = (<Py_ssize_t>first_lane(row.label) - row.panel.first) & -LANES
+        k.seam = min(<size_t>k.seam, <size_t>k.label_at)
+    return k
+
+
+cdef inline void cross_seam(Classes* k) noexcept nogil:
+    cdef const Row* row = k.row
+    cdef Py_ssize_t overlap = 0 if row.transposed else max(k.at - last_vector(row), 0)
+    k.flushes = k.at == k.next_flush
+    k.next_flush += k.flushes * FLUSH * row.stride
+    k.seam = min(k.next_flush, last_vector(row) + 1)
+    k.counts = lane_numbers() >= <real><int>overlap
+    if k.skips_label and not row.transposed:
+        k.seam = min(k.seam, k.label_at) if k.label_at > k.at else k.seam
+        k.counts = k.counts & (lane_numbers()
+                               != row.label - <real><int>(row.panel.first + k.at - overlap))
+    if overlap:
+        k.overlaps, k.at = True, k.at - overlap
+        k.index = k.index - <real><int>overlap
+
+
 cdef inline bint advance(Classes* k) noexcept nogil:
     """Moves to the next vector of classes, if there is one. Unused loads compile away."""
     cdef const Row* row = k.row
-    cdef Py_ssize_t overlap
     k.at += row.stride
     k.step += 1
     k.index = k.index + <real>(1 if row.transposed else LANES)
@@ -82,12 +110,7 @@ cdef inline bint advance(Classes* k) noexcept nogil:
     if unlikely(k.is_seam):
         if k.at >= k.end:
             return False
-        overlap = k.at - last_vector(row)
-        k.seam = min(k.at + FLUSH * row.stride, last_vector(row) + 1)
-        if not row.transposed and overlap > 0:
-            k.overlaps, k.at = True, k.at - overlap
-            k.is_new = lane_numbers() >= <real>overlap
-            k.index = k.index - <real>overlap
+        cross_seam(k)
     if k.fetches:
         fetch_ahead(&k.next_prediction)
         fetch_ahead(&k.next_other)
@@ -107,11 +130,12 @@ cdef inline bint advance(Classes* k) noexcept nogil:
 
 cdef inline Vec over_tiles(Classes* k, Vec value, Merge merge) noexcept nogil:
     """From this tile's total to the whole row's."""
-    cdef Replay* replay = k.row.panel.replay
+    cdef Replay* replay = k.row.replay
     k.totals += 1
     if unlikely(replay != NULL):
         if k.number < replay.due:
-            return replay.known[k.number].value[k.totals - 1]
+            value = replay.known[k.number].value[k.totals - 1]
+            return value if k.row.transposed else <Vec>first_lane(value)
         if k.number == replay.due and replay.found:
             replay.found.value[k.totals - 1], replay.found.merge[k.totals - 1] = value, merge
     return value
@@ -125,14 +149,25 @@ cdef inline Sum empty_sum() noexcept nogil:
 
 cdef inline void add(Sum* s, const Classes* k, Vec term) noexcept nogil:
     cdef Vec flushed
+    if k.skips_label and k.row.transposed:
+        term = keep_if(k.index != k.row.label, term)
     if unlikely(k.is_seam):
-        if k.overlaps:
-            term = keep_if(k.is_new, term)
-        else:  # the rounding error stays in the part. An infinite sum leaves NaN there
+        if not k.row.transposed:
+            term = keep_if(k.counts, term)
+        if k.flushes:  # the rounding error stays in the part. An infinite sum leaves NaN there
             flushed = s.flushed + s.part
             s.part = s.part - (flushed - s.flushed)
             s.part, s.flushed = keep_if(s.part == s.part, s.part), flushed
     s.part = s.part + term
+
+
+cdef inline Vec larger(const Classes* k, Vec running, Vec value) noexcept nogil:
+    """A step toward a maximum. It passes over NaN."""
+    if k.skips_label and k.row.transposed:
+        return where(k.index != k.row.label, vmax(value, running), running)
+    if k.skips_label and unlikely(k.is_seam):
+        return where(k.counts, vmax(value, running), running)
+    return vmax(value, running)
 
 
 cdef inline Vec tile_total(const Classes* k, Sum s) noexcept nogil:
@@ -152,7 +187,7 @@ cdef inline Vec total(Classes* k, Sum s) noexcept nogil:
 
 
 cdef inline Vec maximum(Classes* k, Vec running) noexcept nogil:
-    """Of a value that the pass has kept raising with `vmax`."""
+    """Of a value that the pass has kept raising with `larger`."""
     return over_tiles(k, tile_maximum(k, running), MAXIMUM)
 
 
@@ -169,17 +204,29 @@ cdef inline Vec largest_prediction(Row* row) noexcept nogil:
     cdef Classes k = scan(row, next_pass_is_due(row))
     row.passes += 1
     while advance(&k):
-        largest = vmax(k.prediction, largest)
+        largest = larger(&k, largest, k.prediction)
     return maximum(&k, largest)
+
+
+cdef inline Vec score_rivals(Row* row) noexcept nogil:
+    """The best prediction of any class but the label, or NaN if the row holds NaN."""
+    cdef Vec best = -INFINITY
+    cdef Mask has_nan = 0
+    cdef Classes k = rivals_of(row)
+    while advance(&k):
+        best = larger(&k, best, k.prediction)
+        has_nan = has_nan | is_nan(k.prediction)
+    best = maximum(&k, best)
+    return nan_if(maximum(&k, keep_if(has_nan, 1)) > 0, best)
 
 
 cdef inline Vec at_class(Row* row, Vec index) noexcept nogil:
     """The prediction at a class of each row."""
     cdef Classes k
     cdef Vec found = -INFINITY
-    if not row.transposed and not row.panel.replay:
+    if not row.transposed and not row.replay:
         return row.prediction[<Py_ssize_t>first_lane(index)]
-    if not row.panel.replay:
+    if not row.replay:
         k = scan(row, True)
         while advance(&k):
             found = where(k.index == index, k.prediction, found)
@@ -192,19 +239,20 @@ cdef inline Vec at_class(Row* row, Vec index) noexcept nogil:
 
 
 cdef inline Vec at_label(Row* row) noexcept nogil:
-    if unlikely(row.panel.replay != NULL):
-        return row.panel.replay.at_label
+    if unlikely(row.replay != NULL):
+        return row.replay.at_label if row.transposed else <Vec>first_lane(row.replay.at_label)
     return at_class(row, row.label)
 
 
 # ---- Derivatives ----
 
 cdef inline Classes derivatives_of(Row* row, Vec loss, Vec factor) noexcept nogil:
-    """Starts the pass that writes both derivatives, times a factor. A NaN loss makes them NaN."""
+    """Starts the pass that writes both derivatives, times a factor. They are NaN where the loss is,
+    or whatever stands in for it so that the pass need not wait for its logarithm."""
     cdef Classes k = classes_of(row)
     k.scale = nan_if(is_nan(loss), factor * (row.weight * row.grad_scale))
-    if row.panel.replay and k.end:
-        row.panel.replay.wrote = True
+    if row.replay and k.end:
+        row.replay.wrote = True
     return k
 
 
@@ -212,7 +260,7 @@ cdef inline void store_derivative(const Classes* k, real* line, Vec derivative) 
     if k.row.transposed:
         store(line + k.at, keep_if(k.row.weight != 0, derivative * k.scale))
     elif unlikely(k.overlaps):
-        store_where(line + k.at, k.is_new, derivative * k.scale)
+        store_where(line + k.at, k.counts, derivative * k.scale)
     else:
         store(line + k.at, derivative * k.scale)
 

@@ -56,7 +56,7 @@ cdef inline void plan_rows(Job* job) noexcept nogil:
     cdef const Operand* z = &job.operand[<int>PREDICTION]
     cdef bint outer = has_outer_classes(z) and z.shape[0] >= LANES // 2
     # Below this width, a row's own overhead costs more than transposing it.
-    plan.transposed = job.classes < min(4 * LANES, 64) or outer
+    plan.transposed = job.classes < min(8 * LANES, 128) or outer
     cdef Py_ssize_t class_bytes = rows_in_line(plan) * sizeof(real)
     cdef Py_ssize_t line_bytes = job.classes * class_bytes, lines = PANEL_BYTES // line_bytes
 
@@ -69,7 +69,7 @@ cdef inline void plan_rows(Job* job) noexcept nogil:
         lines = max(lines, min(<Py_ssize_t>(256 // sizeof(Vec)), longest // line_bytes))
     lines = min(lines, BATCH // rows_in_line(plan), parts(job.samples, rows_in_line(plan)))
     plan.lines = max(1, lines)
-    plan.batch = plan.lines * rows_in_line(plan)
+    plan.batch = plan.lines * LANES if plan.transposed else 1
 
     cdef Py_ssize_t widest = job.classes - (plan.tiles - 1) * plan.tile
     if plan.transposed:

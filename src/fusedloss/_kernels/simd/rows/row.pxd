@@ -5,8 +5,8 @@ from ...options cimport Options
 from ...totals cimport refuse
 from ..column cimport minus
 from ..math cimport Rate, first_true_lane, rate_of
-from ..vec cimport LANES, Mask, Vec, any_lane, first_lane, likely, load, real, store
-from .panel cimport MODEL_EXPS, TEACHER_EXPS, Panel
+from ..vec cimport LANES, Mask, Vec, any_lane, first_lane, keep_if, likely, load, real, store, where
+from .panel cimport MODEL_EXPS, TEACHER_EXPS, UNKNOWN, Panel, Replay
 
 cdef struct Row:
     Vec label
@@ -15,6 +15,7 @@ cdef struct Row:
     bint has_labels, has_class_weights, wants_grad, wants_hess
     # The rest is for the functions of the API.
     const Panel* panel
+    Replay* replay
     int line, place, passes
     bint transposed, was_read, has_fetched, counts_hits
     Py_ssize_t stride  # from one vector of classes to the next
@@ -41,8 +42,7 @@ cdef inline Vec read(const Row* row, const real* column) noexcept nogil:
 
 cdef inline bint is_settled(const Row* row) noexcept nogil:
     """Whether every total so far is that of the whole row."""
-    return (likely(row.panel.replay == NULL)
-            or not row.panel.replay.found and row.passes <= row.panel.replay.due)
+    return likely(row.replay == NULL) or not row.replay.found and row.passes <= row.replay.due
 
 
 cdef inline void put(const Row* row, int output, Vec value) noexcept nogil:
@@ -52,6 +52,13 @@ cdef inline void put(const Row* row, int output, Vec value) noexcept nogil:
         store(place, value)
     elif is_settled(row):
         place[0] = first_lane(value)
+
+
+cdef inline void report_hit(const Row* row, Vec score, Vec best_rival, Vec nan) noexcept nogil:
+    """Saves a tally a pass, unless the label's score is tied, or the last argument is NaN."""
+    if row.counts_hits:
+        put(row, HIT, where((score == best_rival) | (nan != nan), UNKNOWN,
+                            keep_if(score > best_rival, 1)))
 
 
 cdef inline Vec reported_hit(const Row* row) noexcept nogil:
@@ -86,7 +93,8 @@ cdef inline real* values_of(const Row* row, int role, Py_ssize_t offset) noexcep
     return <real*>p.batch.address[role][row.line] + p.first
 
 
-cdef inline void run_lines(RowFormula formula, const Panel* panel, bint transposed) noexcept nogil:
+cdef inline void run_lines(RowFormula formula, const Panel* panel, bint transposed,
+                           bint is_lean) noexcept nogil:
     cdef Panel p = panel[0]  # copies, which no store can be feared to change
     cdef Options o = p.job.options
     cdef Py_ssize_t pitch = p.job.plan.pitch, offset
@@ -98,7 +106,9 @@ cdef inline void run_lines(RowFormula formula, const Panel* panel, bint transpos
     row.has_labels, row.counts_hits = p.job.target_kind == LABELS, p.job.counts_hits
     row.class_weight = <const real*>p.job.class_weight
     row.has_class_weights = row.class_weight != NULL
-    row.wants_grad, row.wants_hess = has(p.job, GRAD), has(p.job, HESS)
+    row.wants_grad = not is_lean and has(p.job, GRAD)
+    row.wants_hess = not is_lean and has(p.job, HESS)
+    row.replay = <Replay*>NULL if is_lean else p.replay
     row.grad_scale, row.inv_temperature = p.job.grad_scale, o.inv_temperature
     row.rate = rate_of(o.inv_temperature)
     for j in range(p.lines):
@@ -106,23 +116,28 @@ cdef inline void run_lines(RowFormula formula, const Panel* panel, bint transpos
         row.place = p.batch.place[row.line]
         row.passes, row.was_read, row.has_fetched, row.softcap = 0, False, False, 0
         row.prediction = row.logits = values_of(&row, PREDICTION, offset)
-        row.target = values_of(&row, TARGET if has_target else PREDICTION, offset)
+        row.target = row.prediction
+        if has_target:
+            row.target = values_of(&row, TARGET, offset)
         row.grad = values_of(&row, GRAD, offset) if row.wants_grad else NULL
         row.hess = values_of(&row, HESS, offset) if row.wants_hess else NULL
-        row.model_exps = row.grad if p.caches_in_grad else p.buffer[<int>MODEL_EXPS]
+        row.model_exps = row.grad if p.caches_in_grad and not is_lean else p.buffer[<int>MODEL_EXPS]
         row.teacher_exps = p.buffer[<int>TEACHER_EXPS]
         row.label, row.weight = read(&row, p.batch.label), read(&row, p.batch.weight)
         row.target_weight = 1
         if row.has_class_weights:
             row.target_weight = read(&row, p.batch.output[<int>DENOMINATOR])
         put(&row, p.result, formula(&row, &o))
-        if p.replay:
-            p.replay.passes = row.passes
+        if row.replay:
+            row.replay.passes = row.passes
 
 
 cdef inline void over_rows(RowFormula formula, void* panel) noexcept nogil:
-    """Each shape of line gets a copy of the formula."""
-    if (<Panel*>panel).job.plan.transposed:
-        run_lines(formula, <Panel*>panel, True)
+    """Each shape of line gets a copy of the formula, and so does the value alone of a plain one."""
+    cdef const Panel* p = <Panel*>panel
+    if p.job.plan.transposed:
+        run_lines(formula, p, True, False)
+    elif p.replay or has(p.job, GRAD):
+        run_lines(formula, p, False, False)
     else:
-        run_lines(formula, <Panel*>panel, False)
+        run_lines(formula, p, False, True)

@@ -2,15 +2,14 @@
 
 from libc.math cimport INFINITY
 
-from ...job cimport HIT
 from ..math cimport exp_of_difference, is_nan, log1p, tanh, vabs
 from ..vec cimport *
 from .classes cimport (
-    Classes, Sum, add, advance, at_label, classes_of, empty_sum, maximum, next_pass_is_due,
-    over_tiles, scan, tile_maximum, tile_total, total,
+    Classes, Sum, add, advance, at_label, classes_of, empty_sum, larger, maximum,
+    next_pass_is_due, over_tiles, rivals_of, scan, tile_maximum, tile_total, total,
 )
-from .panel cimport CAPPED_LOGITS, MAXIMUM, SOFTMAX, UNKNOWN
-from .row cimport Row, counted, put
+from .panel cimport CAPPED_LOGITS, MAXIMUM, SOFTMAX
+from .row cimport Row, counted, report_hit
 
 # p = e / (1 + rest), for e = exp((z − shift)/T). One class has e = 1, and keeping that out of the
 # sum keeps the tails.
@@ -63,20 +62,22 @@ cdef inline Vec log_partition(const Row* row, const Softmax* f) noexcept nogil:
                                          keep_if(vabs(f.shift) != INFINITY, f.log_sum)))
 
 
-cdef inline Softmax softmax_from(Vec shift, Vec rest) noexcept nogil:
+cdef inline Softmax finite_softmax_from(Vec shift, Vec rest) noexcept nogil:
     cdef Softmax f
     f.shift, f.rest, f.largest, f.others = shift, rest, 1, rest
-    f.logits = f.exps = NULL
-    if unlikely(any_lane(vabs(shift) == INFINITY)):  # only a single +inf has a limit
-        rest = nan_if((shift == -INFINITY) | ((shift == INFINITY) & (rest > 0)), rest)
     f.inverse, f.log_sum = 1 / (1 + rest), log1p(rest)
+    f.logits = f.exps = NULL
     return f
 
 
-cdef inline void report_hit(const Row* row, Mask label_on_top, Vec rest) noexcept nogil:
-    """Saves `accuracy` a pass, unless the label may share the top."""
-    if row.counts_hits and row.has_labels and not row.softcap:
-        put(row, HIT, where(label_on_top, where(rest < 1, 1, UNKNOWN), keep_if(is_nan(rest), UNKNOWN)))
+cdef inline Softmax softmax_from(Vec shift, Vec rest) noexcept nogil:
+    """Of infinite shifts, only a single +inf has a limit."""
+    cdef Vec defined = rest
+    if unlikely(any_lane(vabs(shift) == INFINITY)):
+        defined = nan_if((shift == -INFINITY) | (rest > keep_if(shift != INFINITY, INFINITY)), rest)
+    cdef Softmax f = finite_softmax_from(shift, defined)
+    f.rest = rest
+    return f
 
 
 cdef inline Softmax find_softmax(Row* row, const real* logits, real* exps) noexcept nogil:
@@ -104,8 +105,10 @@ cdef inline Softmax find_softmax(Row* row, const real* logits, real* exps) noexc
 cdef inline Softmax softmax_of(Row* row) noexcept nogil:
     """Of the prediction. Its shift is the largest logit."""
     cdef Softmax f = find_softmax(row, row.logits, row.model_exps)
-    if row.counts_hits and row.has_labels:
-        report_hit(row, at_label(row) == f.shift, f.rest)
+    if row.counts_hits and row.has_labels and not row.softcap:
+        # Where the others together weigh less than the top, a label on top has no equal.
+        report_hit(row, at_label(row),
+                   where((at_label(row) == f.shift) & (f.rest < 1), -INFINITY, f.shift), f.rest)
     return f
 
 
@@ -113,19 +116,19 @@ cdef inline Softmax teacher_softmax_of(Row* row) noexcept nogil:
     return find_softmax(row, row.target, row.teacher_exps)
 
 
-cdef inline Vec sum_rivals(Row* row, Vec shift, bint careful, Vec* max_logit) noexcept nogil:
+cdef inline Vec sum_rivals(Row* row, Vec shift, bint careful, Vec* best_rival) noexcept nogil:
     """Σ e over all classes but the label."""
     cdef Sum rivals = empty_sum()
-    cdef Vec e, largest = -INFINITY
-    cdef Classes k = classes_of(row)
+    cdef Vec e, best = -INFINITY
+    cdef Classes k = rivals_of(row)
     while advance(&k):
         e = exp_of_difference(difference(k.logit, shift) if careful else k.logit - shift, row.rate)
-        if row.model_exps:
+        if row.wants_grad and row.model_exps:
             store(row.model_exps + k.at, e)
-        add(&rivals, &k, keep_if(k.index != row.label, e))
-        largest = vmax(k.logit, largest)
+        add(&rivals, &k, e)
+        best = larger(&k, best, k.logit)
     if not careful:
-        max_logit[0] = maximum(&k, largest)
+        best_rival[0] = maximum(&k, best)
     return total(&k, rivals)
 
 
@@ -133,11 +136,11 @@ cdef inline Probability softmax_at_label(Row* row, Softmax* f) noexcept nogil:
     """The label's probability, from one pass: its own logit serves as the shift, unless it is far
     below the largest. Of the other classes, `f` then gives p, and q if a Hessian is wanted."""
     cdef Probability label
-    cdef Vec z = capped(row, at_label(row)), max_logit, shift, own
-    cdef Vec rivals = sum_rivals(row, z, False, &max_logit)
-    cdef Mask far = ~((max_logit - z) * row.inv_temperature < 40)
+    cdef Vec z = capped(row, at_label(row)), best_rival, shift, own
+    cdef Vec rivals = sum_rivals(row, z, False, &best_rival), max_logit = vmax(best_rival, z)
+    cdef Mask far = not_below(max_logit - z, 40 / row.inv_temperature)
     if likely(not any_lane(counted(row, far))):
-        f[0] = softmax_from(z, rivals)
+        f[0] = finite_softmax_from(z, rivals)
         label.p, label.log_p = f.inverse, 0 - f.log_sum
     else:
         shift = where(far, max_logit, z)
@@ -147,7 +150,8 @@ cdef inline Probability softmax_at_label(Row* row, Softmax* f) noexcept nogil:
         label.p = own * f.inverse
         label.log_p = difference(z, shift) * row.inv_temperature - f.log_sum
     f.logits, f.exps, label.q = row.logits, row.model_exps, rivals * f.inverse
-    report_hit(row, z == max_logit, f.rest)
+    if not row.softcap:
+        report_hit(row, z, best_rival, f.rest)
     if unlikely(row.wants_hess):
         find_others(row, f, max_logit)
     return label
