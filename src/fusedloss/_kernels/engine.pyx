@@ -23,6 +23,9 @@ from .results import PerSample, Tally
 cnp.import_array()
 cdef object ndarray = np.ndarray
 
+cdef enum:
+    STREAMED_BYTES = 16777216
+
 cdef enum Reduction:
     MEAN, SUM, NONE
 
@@ -117,6 +120,8 @@ cdef class Kernel:
             arrays.add_per_sample(LOSS, output_type(&call, arrays))
         arrays.add_derivatives(output_type(&call, arrays), order, grad_out, hess_out)
         call.is_mean, call.in_place = how == MEAN, arrays.in_place
+        call.job.streams = (not call.in_place
+                            and cnp.PyArray_NBYTES(arrays.by_role[GRAD]) >= STREAMED_BYTES)
         self.run(&call, arrays, COMPUTE)
         value = value_from(&call, arrays, how)
         grad = arrays.by_role[GRAD] if grad_out is None else grad_out
@@ -176,7 +181,7 @@ cdef class Kernel:
     cdef void start(self, Call* call, Py_ssize_t samples, Py_ssize_t classes) noexcept:
         cdef Job* job = &call.job
         job.options, job.ignore_index, job.counts_hits = self.options, self.ignore_index, False
-        job.samples, job.classes = samples, classes
+        job.samples, job.classes, job.streams = samples, classes, False
         call.formula, call.is_mean, call.in_place = self.formula, False, False
         call.class_weights[0] = call.class_weights[1] = NULL
         if self.class_weight is not None:

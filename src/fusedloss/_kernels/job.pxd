@@ -90,6 +90,7 @@ cdef struct Job:
     const void* class_weight  # in the working type, or NULL
     double weight_scale, grad_scale
     bint counts_hits
+    bint streams  # the derivatives are too large for the cache, and are written past it
     const Team* team  # or NULL
     Plan plan
     Operand operand[<int>OPERANDS]

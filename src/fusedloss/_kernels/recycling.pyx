@@ -13,6 +13,7 @@ from cpython.object cimport PyObject
 from cpython.pycapsule cimport PyCapsule_GetPointer, PyCapsule_New
 from libc.string cimport strncpy
 
+from .job cimport CACHE_LINE
 from .system cimport address_space_is_limited, offer_pages
 
 cnp.import_array()
@@ -21,6 +22,7 @@ cdef extern from *:
     ctypedef struct PyDataMemAllocator:
         void* ctx
         void* (*malloc)(void*, size_t) noexcept
+        void* (*realloc)(void*, void*, size_t) noexcept
         void (*free)(void*, void*, size_t) noexcept
 
     ctypedef struct PyDataMem_Handler:
@@ -63,9 +65,29 @@ cdef bint system_limits_commitments():
 cdef bint commitments_are_limited = system_limits_commitments()
 
 
+cdef void* allocate(void* context, size_t size) noexcept:
+    """Aligned to a cache line, to be written past the cache. The byte before it holds its offset."""
+    cdef char* start = <char*>numpy_allocator.malloc(context, size + CACHE_LINE)
+    cdef char offset = CACHE_LINE - <size_t>start % CACHE_LINE
+    if not start:
+        return NULL
+    start[offset - 1] = offset
+    return start + offset
+
+
+cdef void* reallocate(void* context, void* data, size_t size) noexcept:
+    cdef char offset = (<char*>data)[-1]
+    cdef void* start = numpy_allocator.realloc(context, <char*>data - offset, size + CACHE_LINE)
+    return <char*>start + offset if start else <char*>NULL
+
+
+cdef void deallocate(void* data, size_t size) noexcept:
+    numpy_allocator.free(numpy_allocator.ctx, <char*>data - (<char*>data)[-1], size + CACHE_LINE)
+
+
 cdef void release(Block* spare) noexcept:
     if spare.data:
-        numpy_allocator.free(numpy_allocator.ctx, spare.data, spare.size)
+        deallocate(spare.data, spare.size)
     spare[0] = Block(NULL, 0)
 
 
@@ -79,13 +101,13 @@ cdef void* take_block(void* context, size_t size) noexcept:
                 return data
         for i in range(SPARES):
             release(spares + i)
-    return numpy_allocator.malloc(context, size)
+    return allocate(context, size)
 
 
 cdef void keep_block(void* context, void* data, size_t size) noexcept:
     if (not LEAST_RECYCLED <= size <= MOST_RECYCLED or commitments_are_limited
             or address_space_is_limited() or not offer_pages(data, size)):
-        numpy_allocator.free(context, data, size)
+        deallocate(data, size)
         return
     with spares_lock:
         if spares[0].data:
@@ -96,6 +118,7 @@ cdef void keep_block(void* context, void* data, size_t size) noexcept:
 
 strncpy(recycling_handler.name, "fusedloss", sizeof(recycling_handler.name))
 recycling_handler.allocator.malloc = take_block
+recycling_handler.allocator.realloc = reallocate
 recycling_handler.allocator.free = keep_block
 cdef object recycler = PyCapsule_New(&recycling_handler, "mem_handler", NULL)
 

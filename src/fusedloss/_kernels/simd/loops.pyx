@@ -7,6 +7,7 @@ from ..totals cimport Totals
 from .elementwise.loop cimport plan_elements, run_elements
 from .rows.loop cimport run_rows
 from .rows.plan cimport plan_rows
+from .vec cimport finish_streams
 
 
 cdef void plan_job(Job* job) noexcept nogil:
@@ -22,6 +23,7 @@ cdef void run_job(const void* job, Py_ssize_t start, Py_ssize_t stop, char* scra
         run_rows(<const Job*>job, start, stop, scratch, totals)
     else:
         run_elements(<const Job*>job, start, stop, scratch, totals)
+    finish_streams()
 
 
 cdef Loops loops = Loops(plan_job, run_job)

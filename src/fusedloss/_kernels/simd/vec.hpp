@@ -319,6 +319,33 @@ INLINE void store_where(real* destination, Mask mask, Vec v) {
 #endif
 }
 
+// Stores past the cache, without first reading what is there, to a multiple of 16 bytes.
+template <class R> INLINE void stream_register(char* destination, R a) {
+#if defined(X86)
+    if constexpr (sizeof(R) == 16) _mm_stream_ps((float*)destination, (__m128)a);
+    else {
+        stream_register(destination, Halves<R>::low(a));
+        stream_register(destination + sizeof(R) / 2, Halves<R>::high(a));
+    }
+#else
+    write_to(destination, a);
+#endif
+}
+INLINE void stream(real* destination, Vec v) {
+#if defined(X86)
+    if ((uintptr_t)destination % REGISTER_BYTES == 0) {
+        FOR_PARTS(REGISTERS, X86(stream_ps)((float*)destination + i * REGISTER_BYTES / 4, (Register<float>)v.part[i]))
+        return;
+    }
+#endif
+    FOR_PARTS(REGISTERS, stream_register((char*)destination + i * REGISTER_BYTES, v.part[i]))
+}
+INLINE void finish_streams() {
+#if defined(X86)
+    _mm_sfence();
+#endif
+}
+
 template <size_t... I> INLINE Vec::Part counting(std::index_sequence<I...>) { return Vec::Part{I...}; }
 INLINE Vec lane_numbers() {
     EACH(Vec, counting(std::make_index_sequence<REGISTER_LANES>{}) + real(i * REGISTER_LANES));

@@ -40,6 +40,8 @@ cdef extern from "vec.hpp" nogil:
     Wide load_wide(const double*)
     void store(real*, Vec)
     void store_where(real*, Mask, Vec)
+    void stream(real*, Vec)  # to a multiple of 16 bytes, past the cache
+    void finish_streams()
     bint likely(bint)  # Cython's own macros
     bint unlikely(bint)
     void prefetch "__builtin_prefetch"(const void*)

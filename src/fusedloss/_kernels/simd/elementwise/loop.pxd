@@ -117,6 +117,10 @@ cdef inline void run_block(const Job* job, Span span, Buffers* buffers,
         b.losses = buffers.losses
     b.grad = output_column(x + GRAD, span, buffers.grad)
     b.hess = output_column(x + HESS, span, buffers.hess)
+    # A slow formula would leave a cache line half written for too long.
+    b.streams = (job.streams and b.grad != buffers.grad and b.hess != buffers.hess
+                 and (<size_t>b.grad | <size_t>b.hess) % (16 if has_trait(job, CHEAP) else CACHE_LINE)
+                 == 0)
     run_sweep(job.formula.run, &b, &totals.loss)
     add(&totals.weight, value_of(b.weight))
     if b.weights and (totals.is_refused or not b.weight.high < INFINITY):

@@ -69,6 +69,13 @@ cdef inline Vec scaled(Vec derivative, Vec value, const Block* b, Vec weight) no
     return nan_if(is_nan(value), derivative * b.grad_scale)
 
 
+cdef inline void write(real* destination, Vec derivative, bint streams) noexcept nogil:
+    if streams:
+        stream(destination, derivative)
+    else:
+        store(destination, derivative)
+
+
 cdef inline bint sweep(ElementFormula formula, Half half, bint derivatives, Extras extras,
                        Block* block) noexcept nogil:
     """Gives up at bad input. The three settings are constants, so unused work compiles away."""
@@ -101,9 +108,9 @@ cdef inline bint sweep(ElementFormula formula, Half half, bint derivatives, Extr
                 if half != WHOLE and not b.weights:  # exponential tails reach the slow subnormals
                     t.grad = keep_if(not_below(vabs(t.grad), SMALLEST_NORMAL / b.grad_scale),
                                      t.grad)
-                store(b.grad + i, scaled(t.grad, t.value, &b, weight))
+                write(b.grad + i, scaled(t.grad, t.value, &b, weight), b.streams)
                 if unlikely(b.hess != NULL):
-                    store(b.hess + i, scaled(t.hess, t.value, &b, weight))
+                    write(b.hess + i, scaled(t.hess, t.value, &b, weight), b.streams)
             if b.weights:
                 fetch_ahead_wide(&b.next_weights)
                 loss = keep_if(weight != 0, t.value * weight * t.factor)

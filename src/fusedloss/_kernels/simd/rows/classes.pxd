@@ -5,6 +5,7 @@
 
 from libc.math cimport INFINITY
 
+from ...job cimport CACHE_LINE
 from ..column cimport FLUSH
 from ..math cimport is_nan
 from ..prefetch cimport Ahead, fetch_ahead
@@ -20,13 +21,16 @@ cdef struct Classes:
     Mask is_label
     # The rest is for the functions of the API.
     const Row* row
-    Py_ssize_t at, step
+    Py_ssize_t at, step, overlap
     Py_ssize_t seam, next_flush, label_at, end  # offsets, like `at`
-    bint is_seam, flushes, overlaps, fetches, skips_label
+    bint is_seam, flushes, fetches, skips_label, streams
     Mask counts  # at a seam
     Ahead next_prediction, next_other
     Vec scale  # of the derivatives
     int number, totals  # of this pass, and of the totals taken from it
+
+cdef enum:
+    MAX_LANES = 32
 
 cdef struct Sum:
     Vec part, flushed
@@ -46,8 +50,8 @@ cdef inline Classes scan(Row* row, bint is_due) noexcept nogil:
     k.seam = min(k.next_flush, last_vector(row) + 1, k.end)
     k.index = (<Vec><real>(row.panel.first - 1) if row.transposed
                else lane_numbers() + <real>(row.panel.first - LANES))
-    k.flushes = k.overlaps = k.fetches = k.skips_label = False
-    k.counts, k.label_at, k.scale, k.number, k.totals = 0, 0, 1, row.passes, 0
+    k.flushes = k.fetches = k.skips_label = k.streams = False
+    k.counts, k.overlap, k.label_at, k.scale, k.number, k.totals = 0, 0, 0, 1, row.passes, 0
     k.next_prediction = k.next_other = Ahead(NULL, 0)
     row.was_read = True
     return k
@@ -84,20 +88,28 @@ cdef inline Classes rivals_of(Row* row) noexcept nogil:
     return k
 
 
-cdef inline void cross_seam(Classes* k) noexcept nogil:
+cdef inline bint cross_seam(Classes* k) noexcept nogil:
+    """A vector that would stick out of the row is moved into it, by `overlap` classes."""
     cdef const Row* row = k.row
-    cdef Py_ssize_t overlap = 0 if row.transposed else max(k.at - last_vector(row), 0)
-    k.flushes = k.at == k.next_flush
+    cdef Py_ssize_t at = k.at + k.overlap
+    if at >= k.end:
+        return False
+    k.flushes = at >= k.next_flush
     k.next_flush += k.flushes * FLUSH * row.stride
     k.seam = min(k.next_flush, last_vector(row) + 1)
-    k.counts = lane_numbers() >= <real><int>overlap
-    if k.skips_label and not row.transposed:
-        k.seam = min(k.seam, k.label_at) if k.label_at > k.at else k.seam
-        k.counts = k.counts & (lane_numbers()
-                               != row.label - <real><int>(row.panel.first + k.at - overlap))
-    if overlap:
-        k.overlaps, k.at = True, k.at - overlap
-        k.index = k.index - <real><int>overlap
+    if row.transposed:
+        return True
+    k.at = min(max(at, 0), last_vector(row))
+    k.overlap = at - k.at
+    k.index = lane_numbers() + <real>(row.panel.first + k.at)
+    k.counts = lane_numbers() >= <real><int>k.overlap
+    if at < 0:
+        k.counts = lane_numbers() < <real><int>(LANES + at)
+        k.seam = 0
+    if k.skips_label:
+        k.counts = k.counts & (k.index != row.label)
+        k.seam = min(k.seam, k.label_at) if k.label_at > at else k.seam
+    return True
 
 
 cdef inline bint advance(Classes* k) noexcept nogil:
@@ -107,10 +119,8 @@ cdef inline bint advance(Classes* k) noexcept nogil:
     k.step += 1
     k.index = k.index + <real>(1 if row.transposed else LANES)
     k.is_seam = k.at >= k.seam
-    if unlikely(k.is_seam):
-        if k.at >= k.end:
-            return False
-        cross_seam(k)
+    if unlikely(k.is_seam) and not cross_seam(k):
+        return False
     if k.fetches:
         fetch_ahead(&k.next_prediction)
         fetch_ahead(&k.next_other)
@@ -251,21 +261,36 @@ cdef inline Classes derivatives_of(Row* row, Vec loss, Vec factor) noexcept nogi
     or whatever stands in for it so that the pass need not wait for its logarithm."""
     cdef Classes k = classes_of(row)
     k.scale = nan_if(is_nan(loss), factor * (row.weight * row.grad_scale))
+    cdef Py_ssize_t skew = <size_t>row.grad % CACHE_LINE // sizeof(real)
+    if not row.transposed:
+        k.next_flush, k.seam = k.end, min(last_vector(row) + 1, k.end)
+        k.streams = row.panel.streams_grad
+    if k.streams and k.end and skew % LANES:  # whole vectors must start on whole cache lines
+        k.at, k.seam = k.at - skew % LANES, -LANES
     if row.replay and k.end:
         row.replay.wrote = True
     return k
 
 
-cdef inline void store_derivative(const Classes* k, real* line, Vec derivative) noexcept nogil:
+cdef inline void store_derivative(const Classes* k, real* line, Vec derivative,
+                                  bint streams) noexcept nogil:
+    cdef real lanes[MAX_LANES]
+    cdef Py_ssize_t lane
     if k.row.transposed:
         store(line + k.at, keep_if(k.row.weight != 0, derivative * k.scale))
-    elif unlikely(k.overlaps):
+    elif unlikely(k.overlap != 0) and streams:  # a masked store would disturb the streamed lines
+        store(lanes, derivative * k.scale)
+        for lane in range(max(k.overlap, 0), LANES + min(k.overlap, 0)):
+            (<volatile real*>line)[k.at + lane] = lanes[lane]
+    elif unlikely(k.overlap != 0):
         store_where(line + k.at, k.counts, derivative * k.scale)
+    elif streams:
+        stream(line + k.at, derivative * k.scale)
     else:
         store(line + k.at, derivative * k.scale)
 
 
 cdef inline void write(const Classes* k, Vec grad, Vec hess) noexcept nogil:
     if unlikely(k.row.wants_hess):
-        store_derivative(k, k.row.hess, hess)
-    store_derivative(k, k.row.grad, grad)
+        store_derivative(k, k.row.hess, hess, False)
+    store_derivative(k, k.row.grad, grad, k.streams)

@@ -15,7 +15,7 @@ from ..staging.columns cimport (
 from ..staging.copying cimport Grid
 from ..vec cimport LANES, Mask, Vec, any_lane, keep_if, load, real, store, where
 from .panel cimport BATCH, UNKNOWN, Batch, Panel
-from .plan cimport Scratch, caches_in_grad, rows_in_line
+from .plan cimport Scratch, caches_in_grad, rows_in_line, streams_grad
 from .tiles cimport (
     close_tile, divide_scratch, lines_ahead, open_tile, other_operand, plan_fetches, run_long_line,
 )
@@ -222,7 +222,7 @@ cdef inline void run_rows(const Job* job, Py_ssize_t start, Py_ssize_t stop, cha
     cdef Py_ssize_t size = BATCH // job.plan.batch * job.plan.batch
     p.job, p.totals, p.batch = job, totals, &(<Scratch*>scratch).batch
     p.replay = NULL
-    p.caches_in_grad = caches_in_grad(job)
+    p.caches_in_grad, p.streams_grad = caches_in_grad(job), streams_grad(job)
     divide_scratch(&p, scratch)
     p.first, p.width, p.fetches = 0, job.plan.tile, True
     plan_fetches(&p, True)

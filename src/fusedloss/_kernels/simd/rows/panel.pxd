@@ -71,6 +71,7 @@ cdef struct Panel:
     Py_ssize_t first, width  # the tile's classes
     real* buffer[<int>BUFFERS]  # NULL where there is none
     bint caches_in_grad  # exponentials wait in the gradient's own memory
+    bint streams_grad
     int result  # the output that gets what the formula returns
     # What to prefetch, of the prediction and of one other operand. A pass that is the first to read
     # a wide row fetches further along it, and any other fetches a later line.

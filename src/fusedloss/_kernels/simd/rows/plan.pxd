@@ -12,6 +12,7 @@ from .panel cimport (
 cdef enum:
     PANEL_BYTES = 16384  # so that later passes find the panel in the first-level cache
     TILE_BYTES = 131072
+    STREAMED_ROW_BYTES = 2048
     WAVE = 128  # tiles that threads share at once
 
 # A thread's scratch starts with these.
@@ -39,8 +40,14 @@ cdef inline int rows_in_line(const Plan* plan) noexcept nogil:
     return LANES if plan.transposed else 1
 
 
+cdef inline bint streams_grad(const Job* job) noexcept nogil:
+    """A row's ends share cache lines with its neighbours, so it must be wide to gain."""
+    return (job.streams and has(job, GRAD) and not is_staged(job, GRAD)
+            and job.classes * sizeof(real) >= STREAMED_ROW_BYTES)
+
+
 cdef inline bint caches_in_grad(const Job* job) noexcept nogil:
-    return has(job, GRAD) and job.plan.tiles == 1 and (
+    return has(job, GRAD) and job.plan.tiles == 1 and not streams_grad(job) and (
         is_staged(job, GRAD) or job.operand[<int>GRAD].data != job.operand[<int>PREDICTION].data)
 
 

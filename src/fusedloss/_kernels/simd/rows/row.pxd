@@ -5,7 +5,7 @@ from ...options cimport Options
 from ...totals cimport refuse
 from ..column cimport minus
 from ..math cimport Rate, first_true_lane, rate_of
-from ..vec cimport LANES, Mask, Vec, any_lane, first_lane, keep_if, likely, load, real, store, where
+from ..vec cimport LANES, Mask, Vec, any_lane, first_lane, keep_if, likely, load, prefetch, real, store, where
 from .panel cimport MODEL_EXPS, TEACHER_EXPS, UNKNOWN, Panel, Replay
 
 cdef struct Row:
@@ -120,6 +120,10 @@ cdef inline void run_lines(RowFormula formula, const Panel* panel, bint transpos
         if has_target:
             row.target = values_of(&row, TARGET, offset)
         row.grad = values_of(&row, GRAD, offset) if row.wants_grad else NULL
+        if row.wants_grad and p.streams_grad:  # its ends are stored the usual way
+            prefetch(row.grad)
+            prefetch(row.grad + p.width - 1)
+            prefetch(row.grad + p.width - LANES // 2 - 1)
         row.hess = values_of(&row, HESS, offset) if row.wants_hess else NULL
         row.model_exps = row.grad if p.caches_in_grad and not is_lean else p.buffer[<int>MODEL_EXPS]
         row.teacher_exps = p.buffer[<int>TEACHER_EXPS]

@@ -8,10 +8,10 @@ from ..math cimport exp_nonpositive
 from ..prefetch cimport LEAD
 from ..staging.boxes cimport Box, exchange, gather
 from ..staging.copying cimport Grid, turned
-from ..vec cimport LANES, Mask, Vec, keep_if, load, muladd, real, vmax, vmin, where
+from ..vec cimport LANES, Mask, Vec, finish_streams, keep_if, load, muladd, real, vmax, vmin, where
 from .panel cimport *
 from .plan cimport (
-    WAVE, LongRowTotals, Scratch, buffers_bytes, has_outer_classes, rows_in_line,
+    WAVE, LongRowTotals, Scratch, buffers_bytes, has_outer_classes, rows_in_line, streams_grad,
 )
 
 
@@ -44,7 +44,9 @@ cdef inline void stage(const Panel* p, int role) noexcept nogil:
 
 cdef inline int other_operand(const Job* job) noexcept nogil:
     """The one that is prefetched beside the prediction."""
-    return TARGET if has_target_rows(job) else GRAD if has(job, GRAD) else PREDICTION
+    if has_target_rows(job):
+        return TARGET
+    return GRAD if has(job, GRAD) and not streams_grad(job) else PREDICTION
 
 
 cdef inline int lines_ahead(const Job* job) noexcept nogil:
@@ -111,6 +113,7 @@ cdef inline void run_tile(void* context, Py_ssize_t task, char* scratch) noexcep
     round.loop(&p)
     if replay.wrote:
         close_tile(&p)
+        finish_streams()
 
 
 cdef inline void merge_tiles(PassTotals* a, const PassTotals* b, const Job* job) noexcept nogil:
