@@ -19,6 +19,7 @@ from setuptools.command.build_ext import build_ext
 KERNELS = Path("src/fusedloss/_kernels")
 GENERATED = Path("build/cython")
 SIMD = KERNELS / "simd"
+SHARED = KERNELS / "_cyutility.cpp"  # Cython writes its memoryviews here, once for all modules
 
 LINUX = sys.platform == "linux"
 OPENMP = os.environ.get("FUSEDLOSS_OPENMP", "1" if LINUX else "0") == "1"
@@ -56,6 +57,7 @@ FLAGS = [
 # short loops straddle its fetch windows, and pack a formula's scalars into vectors.
 GCC_FLAGS = ["-fno-tree-ter", "-fno-unswitch-loops", "-falign-loops=32", "-fno-tree-slp-vectorize"]
 KERNEL_FLAGS = [*GCC_FLAGS, "-Wno-uninitialized", "-Wno-unused-function"]
+OWN_FLAGS = {"openmp": ["-fopenmp"] * OPENMP, SHARED.stem: ["-Os"]}
 DIRECTIVES = {
     "language_level": 3,
     "boundscheck": False,
@@ -64,11 +66,19 @@ DIRECTIVES = {
     "cpow": True,
     "initializedcheck": False,
     "auto_pickle": False,
+    "binding": False,  # plain built-in functions, which take less code
+    "freethreading_compatible": True,
 }
 
 
 class Build(build_ext):
     """Chooses a compiler that has GCC's vector extensions, and spells the flags for it."""
+
+    def run(self) -> None:
+        if LINUX and not (self.inplace or self.debug):  # a checkout keeps symbols for profilers
+            for module in self.extensions:
+                module.extra_link_args.append("-s")
+        super().run()
 
     def build_extensions(self) -> None:
         self.is_clang = True
@@ -117,14 +127,19 @@ def extension(name: str, source: Path, flags: list[str], **macros: str) -> Exten
     )
 
 
+def module_name(source: Path) -> str:
+    return ".".join(source.relative_to("src").with_suffix("").parts)
+
+
 def translate(source: Path) -> Path:
     """From Cython to C++."""
-    name = ".".join(source.relative_to("src").with_suffix("").parts)
+    language = None if source == SHARED else "c++"  # cythonize refuses one for the shared module
     (module,) = cythonize(
-        [Extension(name, [str(source)], language="c++")],
+        [Extension(module_name(source), [str(source)], language=language)],
         build_dir=str(GENERATED),
         include_path=["src"],
         compiler_directives=DIRECTIVES,
+        shared_utility_qualified_name=module_name(SHARED),
     )
     return Path(module.sources[0])
 
@@ -149,10 +164,10 @@ extensions += [
     extension(
         source.stem,
         translate(source),
-        ["-fopenmp"] if OPENMP and source.stem == "openmp" else [],
+        OWN_FLAGS.get(source.stem, []),
         BUILT_ISAS=str(len(INSTRUCTION_SETS)),
     )
-    for source in sorted(KERNELS.glob("*.pyx"))
+    for source in [SHARED, *sorted(KERNELS.glob("*.pyx"))]
 ]
 
 setup(
