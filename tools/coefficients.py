@@ -1,4 +1,4 @@
-"""Fit the polynomials of `_kernels/simd/math.pxi`, and print them with their worst errors.
+"""Fit the polynomials of `_kernels/simd/math.pxd`, and print them with their worst errors.
 
 Run it as `python tools/coefficients.py`.
 """
@@ -65,4 +65,8 @@ if __name__ == "__main__":
         ]:
             print(real.__name__, fit[0].__name__, end=": ")
             print(*(real(float(c)) for c in minimax(*fit)), sep=", ")
+    for real, reach, terms in [(np.float32, 0.01084, 2), (np.float64, 0.02167, 6)]:
+        print(real.__name__, "exp_slope beside a table", end=": ")
+        fit = minimax(exp_slope, lambda r: abs(r) / mp.exp(r), -reach, reach, terms)
+        print(*(real(float(c)) for c in fit), sep=", ")
     print("float64 exp_quotient:", *(float(c) for c in exp_quotient(mp.mpf("0.3467"))))

@@ -19,7 +19,7 @@ cdef class Arrays:
     cdef add_per_sample(self, int role, int type_number)
     cdef add_derivatives(self, int type_number, int order, grad_out, hess_out)
     cdef keep_apart(self, int role, int other)
-    cdef void describe(self, Job* job) noexcept
+    cdef void describe_to(self, Job* job) noexcept
 
 
 cdef Arrays arrays_for(cnp.ndarray prediction, int class_axis)

@@ -58,6 +58,8 @@ cdef class Arrays:
         self.by_role[WEIGHT] = weight
 
     cdef add_per_sample(self, int role, int type_number):
+        if role > LOSS:
+            self.by_role += [None] * (OPERANDS - len(self.by_role))
         self.by_role[role] = new_output(<cnp.ndarray>self.by_role[PREDICTION], self.axes.count,
                                         self.axes.shape, type_number)
 
@@ -80,19 +82,19 @@ cdef class Arrays:
         if array is not None and may_overlap(<cnp.ndarray>output, <cnp.ndarray>array):
             outputs.refuse_overlap(output, NAMES[role], array, NAMES[other])
 
-    cdef void describe(self, Job* job) noexcept:
-        """To a job, in the present order of the axes."""
+    cdef void describe_to(self, Job* job) noexcept:
+        """In the present order of the axes."""
         cdef int role
         for role in range(OPERANDS):
             job.operand[role].data = NULL
-            if self.by_role[role] is not None:
+            if role < len(self.by_role) and self.by_role[role] is not None:
                 describe(&job.operand[role], <cnp.ndarray>self.by_role[role], &self.axes,
                          role <= HESS and (role != TARGET or has_target_rows(job)))
 
 
 cdef Arrays arrays_for(cnp.ndarray prediction, int class_axis):
     cdef Arrays arrays = Arrays.__new__(Arrays)
-    arrays.by_role = [None] * OPERANDS
+    arrays.by_role = [None] * (LOSS + 1)  # most calls have no later role
     arrays.by_role[PREDICTION] = prediction
     find_axes(&arrays.axes, prediction, class_axis)
     return arrays

@@ -56,7 +56,8 @@ cdef list extremes(weights):
 
 cdef int output_type(const Call* call, Arrays arrays) noexcept:
     """That of the prediction, unless the target is data like it, and wider."""
-    cdef bint is_wider = (call.job.target_kind and formula_at(call.formula, False).traits & SYMMETRIC
+    cdef bint is_wider = (call.job.target_kind
+                          and formula_at(call.formula, False).traits & SYMMETRIC
                           and format_of(arrays.by_role[TARGET]) >= FLOAT64)
     return (cnp.NPY_FLOAT if fits_single(format_of(arrays.by_role[PREDICTION])) and not is_wider
             else cnp.NPY_DOUBLE)
@@ -163,7 +164,7 @@ cdef class Kernel:
             self.run(&call, arrays, COMPUTE)
             if single == call.single:
                 break
-        found = arrays.by_role
+        found = arrays.by_role + [None] * OPERANDS
         return PerSample(found[LOSS], found[DENOMINATOR if has_class_part else COUNTED_WEIGHT],
                          found[HIT], found[COUNTED_WEIGHT])
 
@@ -214,7 +215,7 @@ cdef class Kernel:
         cdef cnp.ndarray z = arrays.by_role[PREDICTION], y = array_of(target, self.names[1])
         arrays.by_role[TARGET] = y
         if for_sample and (y.ndim == 0 or has_shape(y, arrays.axes.shape, arrays.axes.count)):
-            if not self.traits & OVER_CLASSES and 0 < y.ndim < z.ndim and self.column_option is None:
+            if 0 < y.ndim < z.ndim == arrays.axes.count and self.column_option is None:
                 arrays.axes.count -= 1  # (n, 1) against (n,) has n samples
             return for_sample
         if for_class and has_shape(y, z.shape, z.ndim):
@@ -252,7 +253,7 @@ cdef class Kernel:
 
     cdef run(self, Call* call, Arrays arrays, int stage):
         follow_memory(&arrays.axes, arrays.by_role[PREDICTION])
-        arrays.describe(&call.job)
+        arrays.describe_to(&call.job)
         cdef FloatMode callers_mode = enter_default_mode()
         try:
             run_passes(call, <Stage>stage)
@@ -267,7 +268,7 @@ cdef class Kernel:
         cdef Totals totals = call.totals, again
         sample = arrays.index_of(totals.bad_sample)
         if follow_indices(&arrays.axes):  # look again, for the value that the user would call first
-            arrays.describe(&call.job)
+            arrays.describe_to(&call.job)
             call.job.counts_hits = False
             run_without_outputs(call, CHECK, &again)
             if again.is_refused:  # a sum on the very limit may round the other way

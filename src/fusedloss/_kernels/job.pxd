@@ -46,6 +46,7 @@ cdef enum:
     SHARES_TARGET = 256  # with an option for each column, one target may serve them all
     CHEAP = 512  # it takes less time than reading its input
     REREADS_SOFTMAX = 1024  # its value needs the probabilities again, if its target is a row
+    CHECKS_TARGET = 2048  # it requires a distribution in a pass of its own
     MEAN_AND_SPREAD = 4096  # a row holds these two, in place of classes
 
 # A formula inlined in the loop over a Block of elements, or over a Panel of rows.

@@ -52,7 +52,8 @@ def fused_loss(Kernel kernel, const floating[:, :] X, const double[:, :] coef,
     cdef Call call
     cdef bint single = floating is float and not kernel.needs_double
     kernel.start(&call, samples, outputs if kernel.traits & OVER_CLASSES else 1)
-    call.job.formula, call.job.class_weight = formula_at(call.formula, single), call.class_weights[single]
+    call.job.formula = formula_at(call.formula, single)
+    call.job.class_weight = call.class_weights[single]
     describe_scores(&call.job, &model, sizeof(floating), target, weights, kernel.column_option)
     if not with_grad:
         call.job.operand[<int>GRAD].data = NULL
@@ -100,7 +101,9 @@ cdef void describe_scores(Job* job, const Model* model, int itemsize, cnp.ndarra
     axes.count, axes.class_axis, axes.shape[0], axes.order[0] = 1, 1, job.samples, 0
     job.stage, job.weight_scale, job.grad_scale = COMPUTE, 1, 1
     job.team = NULL
-    job.target_kind = kinds if kinds != LABELS | DISTRIBUTIONS else DISTRIBUTIONS if has_columns else LABELS
+    job.target_kind = kinds
+    if kinds == LABELS | DISTRIBUTIONS:
+        job.target_kind = DISTRIBUTIONS if has_columns else LABELS
     for role in range(OPERANDS):
         job.operand[role].data = NULL
     describe(&job.operand[<int>TARGET], target, &axes, has_columns)

@@ -83,7 +83,8 @@ cdef inline int run_passes(Call* c, Stage stage) except -1:
     cdef bint value_first = c.in_place and has_trait(job, CHEAP)
     job.weight_scale, job.grad_scale = 1, 1.0 / job.samples if is_scaled and job.samples else 1
     if c.in_place or is_scaled and (has_weights(job) or has_weighted_mean(job)):
-        run_without_outputs(c, COMPUTE if value_first else CHECK if c.in_place else WEIGH, &c.totals)
+        run_without_outputs(c, COMPUTE if value_first else CHECK if c.in_place else WEIGH,
+                            &c.totals)
         if c.single and may_have_overflowed(c):
             c.single = False
             run_without_outputs(c, COMPUTE, &c.totals)

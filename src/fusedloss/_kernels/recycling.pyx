@@ -66,7 +66,7 @@ cdef bint commitments_are_limited = system_limits_commitments()
 
 
 cdef void* allocate(void* context, size_t size) noexcept:
-    """Aligned to a cache line, to be written past the cache. The byte before it holds its offset."""
+    """Aligned to a cache line, to be written past the cache. The byte before it is its offset."""
     cdef char* start = <char*>numpy_allocator.malloc(context, size + CACHE_LINE)
     cdef char offset = CACHE_LINE - <size_t>start % CACHE_LINE
     if not start:

@@ -129,5 +129,7 @@ cdef int run_job(Job* job, bint single, int threads, Totals* totals) except -1:
         task_size = round_up(min(parts(job.samples, tasks), parts(LONGEST_TASK, job.classes)),
                              job.plan.batch)
     cdef Job* tiled = job if job.plan.tiles > 1 else NULL
-    return run_schedule(Schedule(loops.run, job, job.samples, task_size, job.plan.scratch_bytes,
-                                 job.samples * values * (4 if single else 8), tiled), threads, totals)
+    cdef Schedule schedule = Schedule(loops.run, job, job.samples, task_size,
+                                      job.plan.scratch_bytes,
+                                      job.samples * values * (4 if single else 8), tiled)
+    return run_schedule(schedule, threads, totals)

@@ -58,6 +58,11 @@ cdef inline Vec nearest_whole(Vec x) noexcept nogil:
     return (x + 1.5 * FIRST_WHOLE) - 1.5 * FIRST_WHOLE
 
 
+cdef inline Vec next_up(Vec x) noexcept nogil:
+    """The least number above x. After +inf, that is NaN."""
+    return where(x < 0, from_bits(bits(x) - 1), from_bits(bits(vabs(x)) + 1))
+
+
 cdef inline int first_true_lane(Mask mask) noexcept nogil:
     return <int>-max_of_lanes(where(mask, -lane_numbers(), -LANES))
 
@@ -119,7 +124,8 @@ cdef inline Vec exp_from(Doublings d, Vec r, double u) noexcept nogil:
             series = muladd(0.5000012 * u2, r, 1.0000147 * u)
         else:
             series = muladd(0.001388879774168812 * u4 * u2, r, 0.008333496349015476 * u4 * u)
-            series = muladd(muladd(series, r, 0.04166666668128705 * u4), r, 0.16666666662840687 * u3)
+            series = muladd(series, r, 0.04166666668128705 * u4)
+            series = muladd(series, r, 0.16666666662840687 * u3)
             series = muladd(muladd(series, r, 0.49999999999999745 * u2), r, 1.0000000000000022 * u)
         entry = lookup(load(POWERS_OF_TWO), bits(d.biased))
         return scale_by(muladd(entry * r, series, entry), d.n)
@@ -304,7 +310,7 @@ cdef inline Vec log_ratio(Vec x, Vec y) noexcept nogil:
 
 
 cdef inline Vec log_ratio_given(Vec x, Vec y, Vec difference) noexcept nogil:
-    """log(x / y) for normal numbers, from an x − y that is free of their rounding. It is finite at 0."""
+    """log(x / y) for normal numbers, from an x − y free of their rounding. Finite at 0."""
     cdef Split u = split_normal(x), v = split_normal(y)
     cdef Mask close = vabs(difference) < vmin(x, y)
     cdef Vec quotient = (where(close, 0.5 * difference, u.mantissa - v.mantissa)

@@ -3,6 +3,9 @@
 # The vector types are declared as the scalars that they act like, so formulas are plain
 # arithmetic, and a number stands for itself in every lane. C++ checks the true types.
 
+cdef enum:
+    MAX_LANES = 32
+
 cdef extern from "vec.hpp" nogil:
     ctypedef double real
     ctypedef double Vec

@@ -93,7 +93,8 @@ cdef inline void run_block(const Job* job, Span span, Buffers* buffers,
     cdef Block b
     cdef Compensated given = Compensated(0, 0)
     b.start, b.count, b.options, b.totals = span.start, span.count, &job.options, totals
-    b.grad_scale, b.only_checks, b.checkpoints = job.grad_scale, job.stage == CHECK, buffers.checkpoints
+    b.grad_scale, b.only_checks = job.grad_scale, job.stage == CHECK
+    b.checkpoints = buffers.checkpoints
     b.weights = read_weights(job, span, buffers.weights)
     # A sweep checks and adds the weights that it is given, which saves a pass over them.
     if b.weights and (job.stage < COMPUTE or has_ignore_index(job) or job.weight_scale != 1):
@@ -118,9 +119,9 @@ cdef inline void run_block(const Job* job, Span span, Buffers* buffers,
     b.grad = output_column(x + GRAD, span, buffers.grad)
     b.hess = output_column(x + HESS, span, buffers.hess)
     # A slow formula would leave a cache line half written for too long.
+    cdef size_t alignment = 16 if has_trait(job, CHEAP) else CACHE_LINE
     b.streams = (job.streams and b.grad != buffers.grad and b.hess != buffers.hess
-                 and (<size_t>b.grad | <size_t>b.hess) % (16 if has_trait(job, CHEAP) else CACHE_LINE)
-                 == 0)
+                 and (<size_t>b.grad | <size_t>b.hess) % alignment == 0)
     run_sweep(job.formula.run, &b, &totals.loss)
     add(&totals.weight, value_of(b.weight))
     if b.weights and (totals.is_refused or not b.weight.high < INFINITY):

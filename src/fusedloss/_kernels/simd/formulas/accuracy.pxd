@@ -9,15 +9,14 @@ from ..vec cimport *
 
 cdef inline Vec likeliest_target(Row* row) noexcept nogil:
     """Its first class, or NaN if it holds NaN."""
-    cdef Vec peak = -INFINITY, has_nan = 0, first = -INFINITY
     cdef Classes k = classes_of(row)
+    cdef Peak peak = no_peak(&k)
+    cdef Mask has_nan = 0
     while advance(&k):
-        peak, has_nan = vmax(k.target, peak), where(is_nan(k.target), 1, has_nan)
-    peak, has_nan = maximum(&k, peak), maximum(&k, has_nan)
-    k = classes_of(row)
-    while advance(&k):
-        first = vmax(where(k.target == peak, -k.index, -INFINITY), first)
-    return nan_if(has_nan > 0, 0 - maximum(&k, first))
+        climb(&peak, &k, k.target)
+        has_nan = has_nan | is_nan(k.target)
+    peak = argmax(&k, peak)
+    return nan_if(maximum(&k, keep_if(has_nan, 1)) > 0, peak.index)
 
 
 cdef inline Vec accuracy(Row* row, const Options* o) noexcept nogil:

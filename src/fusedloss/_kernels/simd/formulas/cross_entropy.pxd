@@ -5,7 +5,8 @@ from ..rows.api cimport *
 from ..vec cimport *
 
 
-cdef inline Vec with_z_loss(Vec loss, Row* row, const Softmax* model, const Options* o) noexcept nogil:
+cdef inline Vec with_z_loss(Vec loss, Row* row, const Softmax* model,
+                            const Options* o) noexcept nogil:
     cdef Vec log_z = log_partition(row, model)
     return loss + product(o.z_loss * row.target_weight, log_z * log_z) if o.z_loss else loss
 
@@ -55,15 +56,24 @@ cdef inline Vec soft_cross_entropy(Row* row, const Options* o) noexcept nogil:
     (A − a)·p − a·(1 − p), so that a one-hot target loses nothing."""
     cdef Softmax model = softmax_of(row)
     cdef Sum gaps = empty_sum(), weights = empty_sum()
-    cdef Vec a, mass, loss
+    cdef Mass target = no_mass()
+    cdef Vec a, mass = 1, loss
+    cdef bint is_plain = not (row.has_class_weights or o.label_smoothing)
     cdef Probability c
     cdef Classes k = classes_of(row)
     while advance(&k):
-        a = smoothed(&k, o)
+        a = k.target if is_plain else smoothed(&k, o)
         # The maximum turns the NaN of a masked class with no weight, or an infinite top, into 0.
         add(&gaps, &k, vmax(a * (model.shift - k.logit), 0))
-        add(&weights, &k, a)
-    mass = total(&k, weights)
+        if not row.has_labels:
+            add_mass(&target, &k, k.target)
+        if row.has_class_weights:
+            add(&weights, &k, a)
+    if not row.has_labels:
+        mass = muladd(require_distribution(&k, target, TARGET), 1 - o.label_smoothing,
+                      o.label_smoothing)
+    if row.has_class_weights:
+        mass = total(&k, weights)
     loss = with_z_loss(muladd(mass, model.log_sum, total(&k, gaps) * o.inv_temperature), row,
                        &model, o)
     if row.wants_grad:

@@ -8,13 +8,14 @@ from ..vec cimport *
 
 
 cdef inline Vec multiclass_hinge(Row* row, const Options* o) noexcept nogil:
-    cdef Vec best = score_rivals(row), score = at_label(row), first = -INFINITY
+    cdef Vec best = score_rivals(row), score = at_label(row)
     cdef Vec loss = vmax(0, (best - score) + 1)
     report_hit(row, score, best, best)
     if not row.wants_grad:
         return loss
 
-    cdef Classes k = rivals_of(row)
+    cdef Classes k = classes_but(row, row.label)
+    cdef Vec first = -INFINITY
     while advance(&k):  # the first of the best rivals takes the gradient
         first = larger(&k, first, where(k.prediction == best, -k.index, -INFINITY))
     cdef Vec rival = -maximum(&k, first)

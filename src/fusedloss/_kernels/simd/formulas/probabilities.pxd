@@ -11,7 +11,7 @@ cdef inline Vec check_prediction(Row* row, const Options* o) noexcept nogil:
     cdef Classes k = classes_of(row)
     while advance(&k):
         add_mass(&mass, &k, k.prediction)
-    return require_distribution(&k, mass, PREDICTION)
+    return 0 * require_distribution(&k, mass, PREDICTION)
 
 
 cdef inline Vec check_target(Row* row, const Options* o) noexcept nogil:
@@ -37,7 +37,7 @@ cdef inline Vec checked_sum(Term term, Row* row, const Options* o) noexcept nogi
     while advance(&k):
         add_mass(&mass, &k, k.prediction)
         add(&terms, &k, term(k.prediction, k.target, o))
-    cdef Vec nan_or_zero = require_distribution(&k, mass, PREDICTION)
+    cdef Vec nan_or_zero = 0 * require_distribution(&k, mass, PREDICTION)
     return nan_or_zero + vmax(0, total(&k, terms))
 
 
@@ -63,7 +63,8 @@ cdef inline Vec log_loss(Row* row, const Options* o) noexcept nogil:
         slope = log_loss_slope(p, 1, o)
         while advance(&k):
             if row.has_labels:
-                write(&k, keep_if(k.is_label, slope), keep_if(k.is_label & (slope != 0), -slope / p))
+                write(&k, keep_if(k.is_label, slope),
+                      keep_if(k.is_label & (slope != 0), -slope / p))
             else:
                 slope = log_loss_slope(k.prediction, k.target, o)
                 write(&k, slope, keep_if(slope != 0, -slope / k.prediction))

@@ -46,7 +46,7 @@ cdef inline Terms expectile(Sample s, const Options* o) noexcept nogil:
 
 
 cdef inline Terms log_cosh(Sample s, const Options* o) noexcept nogil:
-    """With a = |r|, it is 2·atanh(tanh²(a/2)) near 0, and a − ln 2 + log1p(exp(−2a)) further out."""
+    """With a = |r|, 2·atanh(tanh²(a/2)) near 0, and a − ln 2 + log1p(exp(−2a)) further out."""
     cdef Mask near = vabs(s.residual) < 1.3
     cdef Vec v = halfway(s, exp_minus(with_sign(s.residual, -1), keep_if(near, 1)))
     cdef Vec square = zero_if_tiny(v) * v

@@ -1,7 +1,7 @@
 """The formulas over classes by name. Rare options have longer forms of their own."""
 
 from ...job cimport *
-from ..rows.row cimport over_rows
+from ..rows.row cimport over_narrow_rows, over_rows, over_rows_tuned
 from .accuracy cimport accuracy, unknown_hit
 from .cross_entropy cimport cross_entropy, extended_cross_entropy
 from .divergence cimport reverse_softmax_kl, softmax_js, softmax_kl
@@ -16,9 +16,10 @@ from .table cimport inlined, packed
 
 cdef Formula shared = Formula(NULL, inlined(over_rows, check_prediction),
                               inlined(over_rows, check_target), inlined(over_rows, unknown_hit), 0)
-cdef Loop log_loss_loop = inlined(over_rows, log_loss)
+cdef Loop log_loss_loop = inlined(over_rows_tuned, log_loss)
 cdef Loop stats_loop = inlined(over_rows, softmax_stats)
 cdef int CLASSES = LABELS | DISTRIBUTIONS, MEASURE = ON_PROBABILITIES | SYMMETRIC
+cdef int CROSS_ENTROPY = CLASSES | WEIGHS_MEAN | CHECKS_TARGET
 
 
 cdef bytes row(Loop loop, int traits=0):
@@ -27,17 +28,16 @@ cdef bytes row(Loop loop, int traits=0):
 
 
 FORMULAS = {
-    "softmax_cross_entropy": row(inlined(over_rows, cross_entropy), CLASSES | WEIGHS_MEAN),
-    "extended_cross_entropy": row(inlined(over_rows, extended_cross_entropy),
-                                  CLASSES | WEIGHS_MEAN),
-    "softmax_focal": row(inlined(over_rows, softmax_focal), CLASSES | REREADS_SOFTMAX),
+    "softmax_cross_entropy": row(inlined(over_rows_tuned, cross_entropy), CROSS_ENTROPY),
+    "extended_cross_entropy": row(inlined(over_rows, extended_cross_entropy), CROSS_ENTROPY),
+    "softmax_focal": row(inlined(over_rows_tuned, softmax_focal), CLASSES | REREADS_SOFTMAX),
     "softmax_kl": row(inlined(over_rows, softmax_kl), TEACHER | REREADS_SOFTMAX),
     "reverse_softmax_kl": row(inlined(over_rows, reverse_softmax_kl), TEACHER | REREADS_SOFTMAX),
     "softmax_js": row(inlined(over_rows, softmax_js), TEACHER | REREADS_SOFTMAX),
-    "gaussian_nll": row(inlined(over_rows, gaussian_nll), VALUES | MEAN_AND_SPREAD),
+    "gaussian_nll": row(inlined(over_narrow_rows, gaussian_nll), VALUES | MEAN_AND_SPREAD),
     "multiclass_hinge": row(inlined(over_rows, multiclass_hinge), LABELS),
     "log_loss": row(log_loss_loop, CLASSES | ON_PROBABILITIES),
-    "brier": row(inlined(over_rows, brier), CLASSES | ON_PROBABILITIES),
+    "brier": row(inlined(over_rows_tuned, brier), CLASSES | ON_PROBABILITIES),
     "accuracy": row(inlined(over_rows, accuracy), CLASSES),
     "logsumexp": row(inlined(over_rows, logsumexp)),
     "softmax": row(inlined(over_rows, softmax)),

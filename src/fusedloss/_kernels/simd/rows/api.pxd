@@ -10,8 +10,9 @@
 from ...job cimport PREDICTION, STATISTIC, TARGET  # no-cython-lint
 from ...options cimport Options  # no-cython-lint
 from .classes cimport (  # no-cython-lint
-    Classes, Sum, add, advance, at_class, at_label, classes_of, derivatives_of, empty_sum,
-    larger, largest_prediction, maximum, outranks, rivals_of, score_rivals, total, write,
+    Classes, Peak, Sum, add, advance, argmax, at_class, at_label, classes_but, classes_of, climb,
+    derivatives_of, empty_sum, glance_at, larger, maximum, no_peak, outranks, score_rivals, total,
+    write,
 )
 from .distribution cimport Mass, add_mass, no_mass, require_distribution  # no-cython-lint
 from .row cimport Row, minus_target, put, report_hit, reported_hit  # no-cython-lint

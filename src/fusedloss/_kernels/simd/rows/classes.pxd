@@ -1,16 +1,16 @@
 # A pass over a row's classes, a vector at a time, and its totals.
 #
-# Most steps are plain. At a seam, sums are flushed, or some lanes are left out: those where a ragged
-# row's last vector overlaps the one before, and the label's in a pass over its rivals.
+# Most steps are plain. At a seam, sums are flushed, or some lanes are left out: those where a
+# ragged row's last vector overlaps the one before, and the one class that a pass may skip.
 
 from libc.math cimport INFINITY
 
 from ...job cimport CACHE_LINE
 from ..column cimport FLUSH
-from ..math cimport is_nan
+from ..math cimport is_nan, next_up, vabs
 from ..prefetch cimport Ahead, fetch_ahead
 from ..vec cimport *
-from .panel cimport ADD, MAXIMUM, Fetch, Merge, Panel, Replay
+from .panel cimport ADD, ARGMAX, MAXIMUM, Fetch, Merge, Panel, Replay
 from .row cimport Row
 
 cdef struct Classes:
@@ -22,18 +22,19 @@ cdef struct Classes:
     # The rest is for the functions of the API.
     const Row* row
     Py_ssize_t at, step, overlap
-    Py_ssize_t seam, next_flush, label_at, end  # offsets, like `at`
-    bint is_seam, flushes, fetches, skips_label, streams
+    Py_ssize_t seam, next_flush, skipped_at, end  # offsets, like `at`
+    bint is_seam, flushes, fetches, skips, streams
     Mask counts  # at a seam
+    Vec skipped
     Ahead next_prediction, next_other
     Vec scale  # of the derivatives
     int number, totals  # of this pass, and of the totals taken from it
 
-cdef enum:
-    MAX_LANES = 32
-
 cdef struct Sum:
     Vec part, flushed
+
+cdef struct Peak:
+    Vec value, index
 
 
 cdef inline Py_ssize_t last_vector(const Row* row) noexcept nogil:
@@ -50,8 +51,9 @@ cdef inline Classes scan(Row* row, bint is_due) noexcept nogil:
     k.seam = min(k.next_flush, last_vector(row) + 1, k.end)
     k.index = (<Vec><real>(row.panel.first - 1) if row.transposed
                else lane_numbers() + <real>(row.panel.first - LANES))
-    k.flushes = k.fetches = k.skips_label = k.streams = False
-    k.counts, k.overlap, k.label_at, k.scale, k.number, k.totals = 0, 0, 0, 1, row.passes, 0
+    k.flushes = k.fetches = k.skips = k.streams = False
+    k.counts, k.overlap, k.skipped_at, k.skipped, k.scale = 0, 0, 0, 0, 1
+    k.number, k.totals = row.passes, 0
     k.next_prediction = k.next_other = Ahead(NULL, 0)
     row.was_read = True
     return k
@@ -78,13 +80,20 @@ cdef inline Classes classes_of(Row* row) noexcept nogil:
     return k
 
 
-cdef inline Classes rivals_of(Row* row) noexcept nogil:
-    """Starts a pass whose totals leave the label out."""
+cdef inline Classes classes_but(Row* row, Vec skipped) noexcept nogil:
+    """Starts a pass whose totals leave one class out."""
     cdef Classes k = classes_of(row)
-    k.skips_label = True
+    k.skips, k.skipped = True, skipped
     if not row.transposed:
-        k.label_at = (<Py_ssize_t>first_lane(row.label) - row.panel.first) & -LANES
-        k.seam = min(<size_t>k.seam, <size_t>k.label_at)
+        k.skipped_at = (<Py_ssize_t>first_lane(skipped) - row.panel.first) & -LANES
+        k.seam = min(<size_t>k.seam, <size_t>k.skipped_at)
+    return k
+
+
+cdef inline Classes glance_at(Row* row) noexcept nogil:
+    """Starts a pass that is much quicker than the next, which is left to keep memory busy."""
+    cdef Classes k = scan(row, next_pass_is_due(row))
+    row.passes += 1
     return k
 
 
@@ -106,9 +115,9 @@ cdef inline bint cross_seam(Classes* k) noexcept nogil:
     if at < 0:
         k.counts = lane_numbers() < <real><int>(LANES + at)
         k.seam = 0
-    if k.skips_label:
-        k.counts = k.counts & (k.index != row.label)
-        k.seam = min(k.seam, k.label_at) if k.label_at > at else k.seam
+    if k.skips:
+        k.counts = k.counts & (k.index != k.skipped)
+        k.seam = min(k.seam, k.skipped_at) if k.skipped_at > at else k.seam
     return True
 
 
@@ -159,23 +168,23 @@ cdef inline Sum empty_sum() noexcept nogil:
 
 cdef inline void add(Sum* s, const Classes* k, Vec term) noexcept nogil:
     cdef Vec flushed
-    if k.skips_label and k.row.transposed:
-        term = keep_if(k.index != k.row.label, term)
+    if k.skips and k.row.transposed:
+        term = keep_if(k.index != k.skipped, term)
     if unlikely(k.is_seam):
         if not k.row.transposed:
             term = keep_if(k.counts, term)
-        if k.flushes:  # the rounding error stays in the part. An infinite sum leaves NaN there
+        if k.flushes:  # the rounding error stays in the part. An infinite sum has none
             flushed = s.flushed + s.part
             s.part = s.part - (flushed - s.flushed)
-            s.part, s.flushed = keep_if(s.part == s.part, s.part), flushed
+            s.part, s.flushed = keep_if(vabs(s.part) < INFINITY, s.part), flushed
     s.part = s.part + term
 
 
 cdef inline Vec larger(const Classes* k, Vec running, Vec value) noexcept nogil:
     """A step toward a maximum. It passes over NaN."""
-    if k.skips_label and k.row.transposed:
-        return where(k.index != k.row.label, vmax(value, running), running)
-    if k.skips_label and unlikely(k.is_seam):
+    if k.skips and k.row.transposed:
+        return where(k.index != k.skipped, vmax(value, running), running)
+    if k.skips and unlikely(k.is_seam):
         return where(k.counts, vmax(value, running), running)
     return vmax(value, running)
 
@@ -201,28 +210,40 @@ cdef inline Vec maximum(Classes* k, Vec running) noexcept nogil:
     return over_tiles(k, tile_maximum(k, running), MAXIMUM)
 
 
+cdef inline Peak no_peak(const Classes* k) noexcept nogil:
+    cdef Peak peak
+    peak.value, peak.index = -INFINITY, <real>k.row.panel.first
+    return peak
+
+
+cdef inline void climb(Peak* peak, const Classes* k, Vec value) noexcept nogil:
+    """A step toward the largest value and its first class. It passes over NaN."""
+    cdef Vec raised = larger(k, peak.value, value)
+    peak.index = where(raised > peak.value, k.index, peak.index)
+    peak.value = raised
+
+
+cdef inline Peak argmax(Classes* k, Peak running) noexcept nogil:
+    cdef Peak peak
+    peak.value = tile_maximum(k, running.value)
+    peak.index = -tile_maximum(k, where(running.value == peak.value, -running.index, -INFINITY))
+    peak.index = over_tiles(k, peak.index, ARGMAX)
+    peak.value = over_tiles(k, peak.value, MAXIMUM)
+    return peak
+
+
 # ---- Single classes ----
 
 cdef inline Mask outranks(const Classes* k, Vec label, Vec label_score) noexcept nogil:
     """Ties go to the lower index."""
-    return (k.prediction > label_score) | ((k.prediction == label_score) & (k.index < label))
-
-
-cdef inline Vec largest_prediction(Row* row) noexcept nogil:
-    """A quick pass, which passes over NaN."""
-    cdef Vec largest = -INFINITY
-    cdef Classes k = scan(row, next_pass_is_due(row))
-    row.passes += 1
-    while advance(&k):
-        largest = larger(&k, largest, k.prediction)
-    return maximum(&k, largest)
+    return k.prediction >= where(k.index < label, label_score, next_up(label_score))
 
 
 cdef inline Vec score_rivals(Row* row) noexcept nogil:
     """The best prediction of any class but the label, or NaN if the row holds NaN."""
     cdef Vec best = -INFINITY
     cdef Mask has_nan = 0
-    cdef Classes k = rivals_of(row)
+    cdef Classes k = classes_but(row, row.label)
     while advance(&k):
         best = larger(&k, best, k.prediction)
         has_nan = has_nan | is_nan(k.prediction)

@@ -3,7 +3,7 @@
 from libc.math cimport INFINITY
 
 from ...job cimport BFLOAT16, FLOAT16, FLOAT32, PREDICTION, SYMMETRIC, Format, has_trait
-from ..math cimport is_nan, vabs
+from ..math cimport vabs
 from ..vec cimport SINGLE, Vec, keep_if, vmax, vmin
 from .classes cimport Classes, Sum, add, empty_sum, total
 from .row cimport Row, refuse_if
@@ -32,13 +32,13 @@ cdef inline double tolerance(Format format) noexcept nogil:
 
 
 cdef inline Vec require_distribution(Classes* k, Mass mass, int operand) noexcept nogil:
-    """Refuses a row that is none. Returns 0, or NaN for a row that may hold NaN and does."""
+    """Refuses a row that is none. Returns its sum, which is NaN if it may hold NaN and does."""
     cdef const Row* row = k.row
     mass.sum.part = mass.sum.part + keep_if((mass.least < 0) | (mass.most > 1), INFINITY)
-    cdef Vec excess = vabs(total(k, mass.sum) - 1)
+    cdef Vec whole = total(k, mass.sum), excess = vabs(whole - 1)
     cdef Vec limit = tolerance(row.panel.job.operand[operand].format)
     if operand == PREDICTION or has_trait(row.panel.job, SYMMETRIC):
         refuse_if(row, excess > limit, operand)
     else:
         refuse_if(row, ~(excess <= limit), operand)
-    return keep_if(is_nan(excess), excess)
+    return whole

@@ -17,7 +17,8 @@ from ..vec cimport LANES, Mask, Vec, any_lane, keep_if, load, real, store, where
 from .panel cimport BATCH, UNKNOWN, Batch, Panel
 from .plan cimport Scratch, caches_in_grad, rows_in_line, streams_grad
 from .tiles cimport (
-    close_tile, divide_scratch, lines_ahead, open_tile, other_operand, plan_fetches, run_long_line,
+    checks_target_first, close_tile, divide_scratch, lines_ahead, open_tile, other_operand,
+    plan_fetches, run_long_line,
 )
 
 
@@ -59,7 +60,8 @@ cdef inline void read_batch(const Job* job, Batch* batch, Totals* totals) noexce
         i += LANES
 
 
-cdef inline void zero_derivatives(const Job* job, Py_ssize_t start, Py_ssize_t count) noexcept nogil:
+cdef inline void zero_derivatives(const Job* job, Py_ssize_t start,
+                                  Py_ssize_t count) noexcept nogil:
     cdef real zero = 0
     cdef int role
     for role in range(GRAD, HESS + 1):
@@ -103,7 +105,8 @@ cdef inline void find_addresses(const Operand* x, const Batch* batch, int lines,
             addresses[j] = locate(x, batch.start + batch.place[j]).address
 
 
-cdef inline void run_step(Loop loop, int result, bint fetches, Panel* p, char* scratch) noexcept nogil:
+cdef inline void run_step(Loop loop, int result, bint fetches, Panel* p,
+                          char* scratch) noexcept nogil:
     if p.totals.is_refused:
         return
     p.result = result
@@ -122,7 +125,7 @@ cdef inline void run_panel(Panel* p, char* scratch) noexcept nogil:
     cdef bint is_one_tile = job.plan.tiles == 1
     if is_one_tile:
         open_tile(p, 0)
-    if job.target_kind == DISTRIBUTIONS:
+    if checks_target_first(job):
         run_step(formula.check_target, DENOMINATOR, job.stage < COMPUTE, p, scratch)
     if job.stage == CHECK and has_trait(job, ON_PROBABILITIES):
         run_step(formula.check_prediction, LOSS, True, p, scratch)
@@ -175,7 +178,8 @@ cdef inline void finish_batch(const Job* job, Batch* batch, Totals* totals) noex
         add_column(&weight, batch.weight, span.count)
     cdef double denominator = value_of(weight), loss
     if has_weighted_mean(job):
-        denominator, denominators = weighted_sum(job, batch, DENOMINATOR), batch.output[<int>DENOMINATOR]
+        denominator = weighted_sum(job, batch, DENOMINATOR)
+        denominators = batch.output[<int>DENOMINATOR]
     add(&totals.weight, value_of(weight))
     add(&totals.denominator, denominator)
     if job.stage < COMPUTE:
@@ -198,13 +202,13 @@ cdef inline void run_batch(Panel* p, char* scratch) noexcept nogil:
     cdef const Job* job = p.job
     cdef Batch* batch = p.batch
     cdef const real* class_weight = <const real*>job.class_weight
-    cdef Py_ssize_t i
+    cdef Py_ssize_t i, lanes = round_up(batch.count, LANES)
     read_batch(job, batch, p.totals)
     if p.totals.is_refused:
         return
-    for i in range(round_up(batch.count, LANES) if class_weight and job.target_kind == LABELS else 0):
+    for i in range(lanes if class_weight and job.target_kind == LABELS else 0):
         batch.output[<int>DENOMINATOR][i] = class_weight[<Py_ssize_t>batch.label[i]]
-    for i in range(round_up(batch.count, LANES) if job.counts_hits else 0):
+    for i in range(lanes if job.counts_hits else 0):
         batch.output[<int>HIT][i] = UNKNOWN
     cdef int lines = find_lines(p) if reads_rows(job) else 0
     p.first_line = 0

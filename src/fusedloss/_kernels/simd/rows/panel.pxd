@@ -1,4 +1,4 @@
-# A panel is the rows that the loop hands a formula at once. It is a few lines, in one of two shapes:
+# A panel is the rows that the loop hands a formula at once: a few lines, in one of two shapes.
 #
 #   plain:       a line is one row, and a vector holds neighbouring classes. For wide rows.
 #   transposed:  a line is LANES rows, and a vector holds one class of each. For narrow rows, and
@@ -44,6 +44,7 @@ cdef struct Batch:
 # How the totals of a long row's tiles combine.
 cdef enum Merge:
     NO_TOTAL, ADD, MAXIMUM
+    ARGMAX  # of an index, whose value is the next total
     SOFTMAX  # of a sum of exponentials, whose shift is the next total
 
 cdef struct PassTotals:

@@ -63,7 +63,7 @@ cdef inline void plan_rows(Job* job) noexcept nogil:
     cdef const Operand* z = &job.operand[<int>PREDICTION]
     cdef bint outer = has_outer_classes(z) and z.shape[0] >= LANES // 2
     # Below this width, a row's own overhead costs more than transposing it.
-    plan.transposed = job.classes < min(8 * LANES, 128) or outer
+    plan.transposed = job.classes < 8 * LANES or outer
     cdef Py_ssize_t class_bytes = rows_in_line(plan) * sizeof(real)
     cdef Py_ssize_t line_bytes = job.classes * class_bytes, lines = PANEL_BYTES // line_bytes
 

@@ -5,7 +5,7 @@ from ...options cimport Options
 from ...totals cimport refuse
 from ..column cimport minus
 from ..math cimport Rate, first_true_lane, rate_of
-from ..vec cimport LANES, Mask, Vec, any_lane, first_lane, keep_if, likely, load, prefetch, real, store, where
+from ..vec cimport *
 from .panel cimport MODEL_EXPS, TEACHER_EXPS, UNKNOWN, Panel, Replay
 
 cdef struct Row:
@@ -94,7 +94,7 @@ cdef inline real* values_of(const Row* row, int role, Py_ssize_t offset) noexcep
 
 
 cdef inline void run_lines(RowFormula formula, const Panel* panel, bint transposed,
-                           bint is_lean) noexcept nogil:
+                           bint only_value) noexcept nogil:
     cdef Panel p = panel[0]  # copies, which no store can be feared to change
     cdef Options o = p.job.options
     cdef Py_ssize_t pitch = p.job.plan.pitch, offset
@@ -106,9 +106,9 @@ cdef inline void run_lines(RowFormula formula, const Panel* panel, bint transpos
     row.has_labels, row.counts_hits = p.job.target_kind == LABELS, p.job.counts_hits
     row.class_weight = <const real*>p.job.class_weight
     row.has_class_weights = row.class_weight != NULL
-    row.wants_grad = not is_lean and has(p.job, GRAD)
-    row.wants_hess = not is_lean and has(p.job, HESS)
-    row.replay = <Replay*>NULL if is_lean else p.replay
+    row.wants_grad = not only_value and has(p.job, GRAD)
+    row.wants_hess = not only_value and has(p.job, HESS)
+    row.replay = <Replay*>NULL if only_value else p.replay
     row.grad_scale, row.inv_temperature = p.job.grad_scale, o.inv_temperature
     row.rate = rate_of(o.inv_temperature)
     for j in range(p.lines):
@@ -125,7 +125,9 @@ cdef inline void run_lines(RowFormula formula, const Panel* panel, bint transpos
             prefetch(row.grad + p.width - 1)
             prefetch(row.grad + p.width - LANES // 2 - 1)
         row.hess = values_of(&row, HESS, offset) if row.wants_hess else NULL
-        row.model_exps = row.grad if p.caches_in_grad and not is_lean else p.buffer[<int>MODEL_EXPS]
+        row.model_exps = p.buffer[<int>MODEL_EXPS]
+        if row.wants_grad and p.caches_in_grad:
+            row.model_exps = row.grad
         row.teacher_exps = p.buffer[<int>TEACHER_EXPS]
         row.label, row.weight = read(&row, p.batch.label), read(&row, p.batch.weight)
         row.target_weight = 1
@@ -136,12 +138,22 @@ cdef inline void run_lines(RowFormula formula, const Panel* panel, bint transpos
             row.replay.passes = row.passes
 
 
+cdef inline void over_narrow_rows(RowFormula formula, void* panel) noexcept nogil:
+    run_lines(formula, <Panel*>panel, True, False)
+
+
 cdef inline void over_rows(RowFormula formula, void* panel) noexcept nogil:
-    """Each shape of line gets a copy of the formula, and so does the value alone of a plain one."""
+    """Each shape of line gets a copy of the formula."""
+    if (<Panel*>panel).job.plan.transposed:
+        over_narrow_rows(formula, panel)
+    else:
+        run_lines(formula, <Panel*>panel, False, False)
+
+
+cdef inline void over_rows_tuned(RowFormula formula, void* panel) noexcept nogil:
+    """For the most used formulas: a third copy takes the value alone of a plain line."""
     cdef const Panel* p = <Panel*>panel
-    if p.job.plan.transposed:
-        run_lines(formula, p, True, False)
-    elif p.replay or has(p.job, GRAD):
-        run_lines(formula, p, False, False)
+    if p.job.plan.transposed or p.replay or has(p.job, GRAD):
+        over_rows(formula, panel)
     else:
         run_lines(formula, p, False, True)

@@ -5,8 +5,8 @@ from libc.math cimport INFINITY
 from ..math cimport exp_of_difference, is_nan, log1p, tanh, vabs
 from ..vec cimport *
 from .classes cimport (
-    Classes, Sum, add, advance, at_label, classes_of, empty_sum, larger, maximum,
-    next_pass_is_due, over_tiles, rivals_of, scan, tile_maximum, tile_total, total,
+    Classes, Sum, add, advance, at_label, classes_but, classes_of, empty_sum, larger, maximum,
+    next_pass_is_due, over_tiles, scan, tile_maximum, tile_total, total,
 )
 from .panel cimport CAPPED_LOGITS, MAXIMUM, SOFTMAX
 from .row cimport Row, counted, report_hit
@@ -120,7 +120,7 @@ cdef inline Vec sum_rivals(Row* row, Vec shift, bint careful, Vec* best_rival) n
     """Σ e over all classes but the label."""
     cdef Sum rivals = empty_sum()
     cdef Vec e, best = -INFINITY
-    cdef Classes k = rivals_of(row)
+    cdef Classes k = classes_but(row, row.label)
     while advance(&k):
         e = exp_of_difference(difference(k.logit, shift) if careful else k.logit - shift, row.rate)
         if row.wants_grad and row.model_exps:

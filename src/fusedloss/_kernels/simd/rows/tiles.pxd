@@ -8,7 +8,7 @@ from ..math cimport exp_nonpositive
 from ..prefetch cimport LEAD
 from ..staging.boxes cimport Box, exchange, gather
 from ..staging.copying cimport Grid, turned
-from ..vec cimport LANES, Mask, Vec, finish_streams, keep_if, load, muladd, real, vmax, vmin, where
+from ..vec cimport *
 from .panel cimport *
 from .plan cimport (
     WAVE, LongRowTotals, Scratch, buffers_bytes, has_outer_classes, rows_in_line, streams_grad,
@@ -49,9 +49,14 @@ cdef inline int other_operand(const Job* job) noexcept nogil:
     return GRAD if has(job, GRAD) and not streams_grad(job) else PREDICTION
 
 
+cdef inline bint checks_target_first(const Job* job) noexcept nogil:
+    return job.target_kind == DISTRIBUTIONS and (job.stage < COMPUTE or job.class_weight != NULL
+                                                 or not has_trait(job, CHECKS_TARGET))
+
+
 cdef inline int lines_ahead(const Job* job) noexcept nogil:
     """Lines that are read before the formula runs are fetched a panel ahead."""
-    if job.plan.buffers >> PREDICTION & 1 or job.target_kind == DISTRIBUTIONS:
+    if job.plan.buffers >> PREDICTION & 1 or checks_target_first(job):
         return min(job.plan.lines, LOOKAHEAD)
     return min(parts(LEAD, job.classes * sizeof(real)), LOOKAHEAD)
 
@@ -72,7 +77,8 @@ cdef inline void plan_fetches(Panel* p, bint fetches) noexcept nogil:
             p.later[n] = Fetch(&p.batch.address[<int>PREDICTION][0], 0, 0)
         p.along[n] = p.later[n]
         if p.later[n].step and not p.buffer[role] and p.width * sizeof(real) > 4 * LEAD:
-            p.along[n] = Fetch(&p.batch.address[role][0], p.first * sizeof(real) + LEAD, sizeof(Vec))
+            p.along[n] = Fetch(&p.batch.address[role][0], p.first * sizeof(real) + LEAD,
+                               sizeof(Vec))
 
 
 cdef inline void open_tile(Panel* p, Py_ssize_t tile) noexcept nogil:
@@ -125,6 +131,8 @@ cdef inline void merge_tiles(PassTotals* a, const PassTotals* b, const Job* job)
             a.value[n] = a.value[n] + b.value[n]
         elif a.merge[n] == MAXIMUM:
             a.value[n] = vmax(a.value[n], b.value[n])
+        elif a.merge[n] == ARGMAX:
+            a.value[n] = where(b.value[n + 1] > a.value[n + 1], b.value[n], a.value[n])
         elif a.merge[n] == SOFTMAX:
             first = a.value[n + 1] >= b.value[n + 1]
             high, low = vmax(a.value[n + 1], b.value[n + 1]), vmin(a.value[n + 1], b.value[n + 1])
@@ -165,12 +173,13 @@ cdef inline void run_long_line(Loop loop, Panel* p, char* scratch) noexcept nogi
     cdef const Job* job = p.job
     cdef Round round = Round(p, loop, scratch, NULL, 0)
     cdef Replay replay
-    cdef real labelled[BATCH]
+    cdef real labelled[MAX_LANES]
     cdef int place = p.batch.place[p.first_line], lane, row
     round.totals = <LongRowTotals*>(scratch + sizeof(Scratch) + buffers_bytes(&job.plan))
     for lane in range(LANES):
         row = min(place + lane % rows_in_line(&job.plan), p.batch.count - 1)
-        gather(&job.operand[<int>PREDICTION], Box(p.batch.start + row, 1, <Py_ssize_t>p.batch.label[row], 1),
+        gather(&job.operand[<int>PREDICTION],
+               Box(p.batch.start + row, 1, <Py_ssize_t>p.batch.label[row], 1),
                Grid(<char*>(labelled + lane), sizeof(real), sizeof(real)))
     replay.at_label, replay.known = load(labelled), round.totals.known
     replay.found = NULL

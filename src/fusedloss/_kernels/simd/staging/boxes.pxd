@@ -40,7 +40,7 @@ cdef inline bint holds(const Operand* x, size_t itemsize) noexcept nogil:
 
 
 cdef inline bint exchange(const Operand* x, Box box, Grid buffer, int itemsize,
-                   bint inward) noexcept nogil:
+                          bint inward) noexcept nogil:
     """Fills a buffer of samples × classes from x, or writes it to x. The buffer holds floats, or
     the integers of an integer output."""
     cdef Py_ssize_t done = 0, rows, columns, samples

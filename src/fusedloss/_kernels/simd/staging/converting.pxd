@@ -5,7 +5,8 @@ from libc.stdint cimport int8_t, int16_t, int32_t, int64_t, uint16_t, uint32_t, 
 from libc.string cimport memcpy
 
 from ...job cimport *
-from ..vec cimport from_bytes, from_halves
+from ..prefetch cimport LEAD
+from ..vec cimport from_bytes, from_halves, prefetch
 from .copying cimport Grid, copy, is_dense, moved, outer_is_nearer, turned
 
 ctypedef fused Stored:
@@ -32,6 +33,7 @@ ctypedef fused Staged:
 
 cdef enum:
     RELAY = 1024  # values in a conversion's own buffers
+    STRETCH = 128  # values between prefetches
 
 
 cdef inline bint cast(const Stored* source, Py_ssize_t count, Staged* out) noexcept nogil:
@@ -43,12 +45,16 @@ cdef inline bint cast(const Stored* source, Py_ssize_t count, Staged* out) noexc
 
 cdef inline bint cast_long(const Long* source, Py_ssize_t count, Staged* out) noexcept nogil:
     """Labels are small, and only 32-bit signed integers convert in vectors on every processor."""
-    cdef Py_ssize_t i
+    cdef Py_ssize_t i, done = 0
     cdef bint exact = Staged is double
     cdef Long spread = 0, offset = 1 << 23 if <Long>-1 < 0 else 0
-    for i in range(count):
-        out[i] = <Staged><int32_t>source[i]
-        spread |= <Long>(<uint64_t>source[i] + offset)
+    while done < count:
+        for i in range(STRETCH * sizeof(Long) // CACHE_LINE):  # memory is the limit here
+            prefetch(<const char*>(source + done) + LEAD + i * CACHE_LINE)
+        for i in range(done, min(done + STRETCH, count)):
+            out[i] = <Staged><int32_t>source[i]
+            spread |= <Long>(<uint64_t>source[i] + offset)
+        done += STRETCH
     if spread >> 24 == 0:
         return True
     for i in range(count):
@@ -68,7 +74,7 @@ cdef inline bint remainders(const Long* source, Py_ssize_t count, Staged* out) n
 
 
 cdef inline bint convert(const char* source, Format format, Py_ssize_t count,
-                  Staged* out) noexcept nogil:
+                         Staged* out) noexcept nogil:
     cdef Py_ssize_t i
     cdef uint32_t pattern
     cdef float single
@@ -125,7 +131,7 @@ cdef inline void swap_bytes(char* values, Py_ssize_t count, int itemsize) noexce
 
 
 cdef inline bint relay(const Operand* x, Grid source, Grid destination, Py_ssize_t rows,
-                Py_ssize_t columns, int itemsize) noexcept nogil:
+                       Py_ssize_t columns, int itemsize) noexcept nogil:
     """Converts up to RELAY values: packs them, converts them, and lays them out."""
     cdef long double packed[RELAY]
     cdef double converted[RELAY]
@@ -146,7 +152,7 @@ cdef inline bint relay(const Operand* x, Grid source, Grid destination, Py_ssize
 
 
 cdef inline bint transfer(const Operand* x, Grid source, Grid destination, Py_ssize_t rows,
-                   Py_ssize_t columns, int itemsize) noexcept nogil:
+                          Py_ssize_t columns, int itemsize) noexcept nogil:
     """Converts values in x's format to floats of the given size."""
     if outer_is_nearer(source, rows, columns):
         source, destination, rows, columns = turned(source), turned(destination), columns, rows

@@ -122,8 +122,8 @@ cdef inline void copy(Grid source, Grid destination, Py_ssize_t rows, Py_ssize_t
         copy_rows(&source, &destination, rows, columns, itemsize)
 
 
-cdef inline void copy_rows(const Grid* read, const Grid* written, Py_ssize_t rows, Py_ssize_t columns,
-                    int itemsize) noexcept nogil:
+cdef inline void copy_rows(const Grid* read, const Grid* written, Py_ssize_t rows,
+                           Py_ssize_t columns, int itemsize) noexcept nogil:
     cdef Grid source = Grid(read.data, read.outer, read.inner)
     cdef Grid destination = Grid(written.data, written.outer, written.inner)
     cdef Py_ssize_t i, j
