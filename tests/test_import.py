@@ -30,7 +30,7 @@ def test_only_the_best_instruction_set_is_loaded():
         import sys, fusedloss
         print(*(name.rpartition(".")[2] for name in sys.modules if ".simd." in name))
     """
-    assert {name.partition("_")[0] for name in run(script)} == {BEST}
+    assert {name.split("_")[-2] for name in run(script)} == {BEST}
 
 
 @pytest.mark.parametrize("name", _kernels.ISAS)
@@ -51,7 +51,7 @@ def test_the_processor_is_read_as_numpy_reads_it():
         runnable.append("avx2")
     if all(has[f"AVX512{part}"] for part in ("F", "DQ", "BW", "VL")):
         runnable.append("avx512")
-    built = {name.partition("_")[0] for _, name, _ in pkgutil.iter_modules(simd.__path__)}
+    built = {name.split("_")[-2] for _, name, _ in pkgutil.iter_modules(simd.__path__)}
     assert list(_kernels.available_isas()) == [name for name in runnable if name in built]
 
 

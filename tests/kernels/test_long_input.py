@@ -1,10 +1,10 @@
-"""Input long enough for the loops to take their other paths: two streams, blocks, and chunks."""
+"""Input long enough for the loops to take their other paths: streamed outputs, and tiles."""
 
 import numpy as np
 import pytest
 from catalogue import every_float, every_loss
 from checks import assert_all_close, assert_close
-from inputs import ordinary, strided
+from inputs import fortran, ordinary, strided
 
 import fusedloss as fl
 from fusedloss import reference
@@ -12,11 +12,11 @@ from fusedloss import reference
 pytestmark = every_float
 
 STREAMED = 2**22 + 1001  # 16 MiB of float32
-CHUNK = 32_768
+TERRACE = 140_000  # a row of four is cut into tiles
 
 
 @every_loss(lambda case: case.name in ("mse", "mae", "huber", "pinball", "hinge"))
-def test_two_streams_visit_each_element_once(case, dtype, isa):
+def test_a_streamed_gradient_has_each_element(case, dtype, isa):
     z, y = ordinary(case, (STREAMED,), dtype)
     losses, grad = case.reference(z, y, reduction="none")
     assert_all_close(case.loss().value_and_grad(z, y, reduction="none"), (losses, grad), dtype)
@@ -24,7 +24,7 @@ def test_two_streams_visit_each_element_once(case, dtype, isa):
     assert_all_close((value, z), (losses.sum(dtype=np.float64), grad), dtype)
 
 
-def test_two_streams_with_weights_and_a_wide_target(dtype, isa):
+def test_a_streamed_gradient_with_weights_and_a_wide_target(dtype, isa):
     rng = np.random.default_rng(0)
     z, weight = rng.random((2, STREAMED), dtype)
     z[::3], weight[::3] = np.nan, 0
@@ -36,7 +36,7 @@ def test_two_streams_with_weights_and_a_wide_target(dtype, isa):
 
 
 @pytest.mark.parametrize("bad", [-1, np.nan, np.inf])
-def test_two_streams_report_the_first_bad_weight(bad, dtype, isa):
+def test_long_input_reports_the_first_bad_weight(bad, dtype, isa):
     z, weight = np.ones((2, STREAMED), dtype)
     weight[[70_000, 70_001, 140_000]] = bad
     for call in (fl.MSE(), fl.MSE().value_and_grad):
@@ -44,11 +44,40 @@ def test_two_streams_report_the_first_bad_weight(bad, dtype, isa):
             call(z, z, sample_weight=weight)
 
 
-def test_two_streams_report_the_first_bad_value(dtype, isa):
+def test_long_input_reports_the_first_bad_value(dtype, isa):
     z, y = np.zeros((2, STREAMED), dtype)
-    y[3000:300_000] = 2  # the second stream starts among these
+    y[3000:300_000] = 2
     with pytest.raises(ValueError, match=r"target\[3000\]"):
         fl.hinge(z, y)
+
+
+@pytest.mark.parametrize("offset", [0, 1, 4, 15])
+@pytest.mark.parametrize("classes", [1, 1001])
+def test_a_streamed_output_may_start_anywhere(classes, offset, dtype, isa):
+    """Half as many rows are written the usual way."""
+    rows = STREAMED * 4 // np.dtype(dtype).itemsize // classes + 2
+    z = np.resize(np.linspace(-9, 9, 4999, dtype=dtype), (rows, classes))
+    loss, y = (fl.SoftmaxCrossEntropy(), 5) if classes > 1 else (fl.Logistic(), 1)
+    room = np.full(z.size + 64, 7, dtype)
+    grad = room[offset:][: z.size].reshape(z.shape)
+    loss.value_and_grad(z, y, reduction="sum", grad_out=grad)
+    for half in (slice(rows // 2), slice(rows // 2, None)):
+        assert np.array_equal(grad[half], loss.value_and_grad(z[half], y, reduction="sum")[1])
+    assert set(room[:offset]) | set(room[offset + z.size :]) == {7}
+
+
+@every_loss(lambda case: case.has_classes and case.name != "gaussian_nll")
+@pytest.mark.parametrize(("shape", "layout"), [((1, 600_001), np.copy), ((17, 17_001), fortran)])
+def test_rows_of_many_tiles(case, shape, layout, dtype, isa):
+    z, y = ordinary(case, shape, dtype)
+    results = case.loss().value_and_grad(layout(z), layout(y), reduction="none")
+    assert_all_close(results, case.reference(np.float64(z), y, reduction="none"), dtype)
+
+
+def test_more_tiles_than_one_wave(dtype):
+    z = np.broadcast_to(dtype(3), 2**24 + 5)
+    assert_close(fl.logsumexp(z), 3 + np.log(len(z)), dtype)
+    assert_close(fl.softmax_cross_entropy(z, 2**24), np.log(len(z)), dtype)
 
 
 @pytest.mark.parametrize("classes", [521, 1100, 4099])
@@ -65,14 +94,14 @@ def test_the_tail_survives_wherever_the_top_is(classes, dtype, isa):
 
 
 def terraced_rows(dtype):
-    """Each chunk has a level of its own: near the top, far below it, or masked."""
+    """Each terrace has a level of its own: near the top, far below it, or masked."""
     levels = np.array([[0, -3, 5, -200], [-np.inf, 2, -np.inf, 1], [-2000, -50, -np.inf, 30]])
-    noise = np.random.default_rng(0).normal(size=(3, 4 * CHUNK + 5))
-    z = noise + np.repeat(levels, [CHUNK, CHUNK, CHUNK, CHUNK + 5], axis=1)
-    return z.astype(dtype), np.array([7, 3 * CHUNK, 4 * CHUNK + 4])
+    noise = np.random.default_rng(0).normal(size=(3, 4 * TERRACE + 5))
+    z = noise + np.repeat(levels, [TERRACE, TERRACE, TERRACE, TERRACE + 5], axis=1)
+    return z.astype(dtype), np.array([7, 3 * TERRACE, 4 * TERRACE + 4])
 
 
-def test_chunks_at_different_levels(dtype, isa):
+def test_tiles_at_different_levels(dtype, isa):
     z, labels = terraced_rows(dtype)
     exact = reference.softmax_cross_entropy_grad(np.float64(z), labels, reduction="sum")
     _, grad = fl.SoftmaxCrossEntropy().value_and_grad(z, labels, reduction="sum")
@@ -90,20 +119,20 @@ def test_a_long_gradient_has_the_same_bits_wherever_it_goes(dtype, isa):
         np.testing.assert_array_equal(out, grad)
 
 
-def test_a_lone_infinity_wins_over_every_chunk(dtype, isa):
+def test_a_lone_infinity_wins_over_every_tile(dtype, isa):
     z, labels = terraced_rows(dtype)
-    z[:, CHUNK + 1] = np.inf
+    z[:, TERRACE + 1] = np.inf
     expected = np.zeros_like(z)
-    expected[:, CHUNK + 1], expected[np.arange(3), labels] = 1, -1
+    expected[:, TERRACE + 1], expected[np.arange(3), labels] = 1, -1
     _, grad = fl.SoftmaxCrossEntropy().value_and_grad(z, labels, reduction="sum")
     np.testing.assert_array_equal(grad, expected)
 
 
 @pytest.mark.parametrize("bad", [-1e-30, 1.005])
-@pytest.mark.parametrize("place", [0, 300, CHUNK + 1, 3 * CHUNK - 2])
+@pytest.mark.parametrize("place", [0, 300, TERRACE + 1, 3 * TERRACE - 2])
 @pytest.mark.parametrize("function", [fl.log_loss, fl.brier])
 def test_a_bad_probability_in_a_long_row_that_sums_to_one(function, place, bad, dtype, isa):
-    p = np.zeros((2, 3 * CHUNK - 1), dtype)
+    p = np.zeros((2, 3 * TERRACE - 1), dtype)
     p[:, 1] = 1, bad < 1
     p[1, place] = bad
     with pytest.raises(ValueError, match=rf"prediction\[1, {place}\]"):
