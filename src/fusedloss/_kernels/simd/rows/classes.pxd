@@ -86,7 +86,7 @@ cdef inline Classes classes_but(Row* row, Vec skipped) noexcept nogil:
     k.skips, k.skipped = True, skipped
     if not row.transposed:
         k.skipped_at = (<Py_ssize_t>first_lane(skipped) - row.panel.first) & -LANES
-        k.seam = min(<size_t>k.seam, <size_t>k.skipped_at)
+        k.seam = min(k.seam, k.skipped_at) if k.skipped_at >= 0 else k.seam
     return k
 
 
