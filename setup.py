@@ -17,7 +17,7 @@ from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
 
 KERNELS = Path("src/fusedloss/_kernels")
-GENERATED = Path("build/cython")
+GENERATED = Path(f"build/cython-numpy-{numpy.__version__}")  # fits only that NumPy's headers
 SIMD = KERNELS / "simd"
 SHARED = KERNELS / "_cyutility.cpp"  # Cython writes its memoryviews here, once for all modules
 
@@ -140,6 +140,7 @@ def translate(source: Path) -> Path:
         include_path=["src"],
         compiler_directives=DIRECTIVES,
         shared_utility_qualified_name=module_name(SHARED),
+        module_name=module_name(source),  # or the shared module would also be a top-level one
     )
     return Path(module.sources[0])
 

@@ -19,7 +19,7 @@ cdef extern from * nogil:
     // Each thread starts the next and waits for it, so all are alive at once. Null is success.
     static void* start_chain(void* length) {
         pthread_t next;
-        if (length && pthread_create(&next, nullptr, start_chain, (char*)length - 1) == 0)
+        if (length && pthread_create(&next, nullptr, start_chain, (void*)((size_t)length - 1)) == 0)
             pthread_join(next, &length);
         return length;
     }
