@@ -20,7 +20,7 @@ def test_numpy_is_the_only_library_imported():
         before = set(sys.modules)
         import fusedloss
         added = {name.partition(".")[0] for name in set(sys.modules) - before}
-        print(*(name for name in added - sys.stdlib_module_names if not name.startswith(("cython", "_cy"))))
+        print(*(name for name in added - sys.stdlib_module_names if "cython" not in name))
     """
     assert set(run(script)) - {"numpy"} == {"fusedloss"}
 
@@ -28,8 +28,7 @@ def test_numpy_is_the_only_library_imported():
 def test_only_the_best_instruction_set_is_loaded():
     script = """
         import sys, fusedloss
-        print(*(name.rpartition(".")[2] for name in sys.modules if ".simd." in name
-                and name.endswith(("float", "double"))))
+        print(*(name for name in sys.modules if name.endswith(("_float", "_double"))))
     """
     assert {name.split("_")[-2] for name in run(script)} == {BEST}
 

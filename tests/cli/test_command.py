@@ -71,7 +71,7 @@ def test_every_layout_gives_the_librarys_result_and_worst_samples(layout, small_
         np.save("weight.npy", weight)
         flags += ["--sample-weight", "weight.npy"]
     for name, value in dataclasses.asdict(loss).items():
-        if value is not None:
+        if value is not None and value is not False:
             flags += ["--" + name.replace("_", "-"), ",".join(map(str, np.ravel(value)))]
     printed = fields(loss.name, "prediction.npy", "target.npy", *flags)
 

@@ -38,7 +38,7 @@ def test_huge_row_and_label(huge_bytes):
 def test_huge_strides(case, axis, isa):
     z, y = ordinary(case, (3, 3), np.float32)
     expected = case.loss().value_and_grad(z, y)
-    far_apart = np.zeros((3, 2**29 + 1), np.float32)[:, :3].swapaxes(0, axis)
+    far_apart = np.zeros((3, 2**29 + 1), np.float32)[:, :3].swapaxes(0, axis)[:, : z.shape[1]]
     far_apart[...] = z
     assert_all_close(
         case.loss().value_and_grad(far_apart, y, grad_out=far_apart), expected, z.dtype

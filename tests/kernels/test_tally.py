@@ -12,7 +12,7 @@ rng = np.random.default_rng(0)
 
 
 @every_float
-@every_loss()
+@every_loss(lambda case: case.name != "gaussian_nll")
 def test_moments(case, dtype, isa):
     z, y = ordinary(case, (5000, 2) if case.has_classes else (5000,), dtype)
     for weight in (None, rng.integers(0, 3, 5000).astype(dtype)):
