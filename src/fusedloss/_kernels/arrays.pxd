@@ -11,7 +11,7 @@ cdef cnp.ndarray array_of(values, str name)
 @cython.final
 cdef class Arrays:
     cdef list by_role
-    cdef Axes axes
+    cdef Axes* axes  # the caller's, since clearing them here would slow a small call
     cdef bint in_place
 
     cdef tuple index_of(self, Py_ssize_t sample)
@@ -22,4 +22,4 @@ cdef class Arrays:
     cdef void describe_to(self, Job* job) noexcept
 
 
-cdef Arrays arrays_for(cnp.ndarray prediction, int class_axis)
+cdef Arrays arrays_for(cnp.ndarray prediction, int class_axis, Axes* axes)

@@ -52,7 +52,7 @@ cdef class Arrays:
 
     cdef add_weight(self, sample_weight):
         cdef cnp.ndarray weight = array_of(sample_weight, "sample_weight")
-        if not covers(weight, &self.axes):
+        if not covers(weight, self.axes):
             shape = [self.axes.shape[i] for i in range(self.axes.count)]
             raise faults.weight_misfit(weight, shape)
         self.by_role[WEIGHT] = weight
@@ -88,13 +88,14 @@ cdef class Arrays:
         for role in range(OPERANDS):
             job.operand[role].data = NULL
             if role < len(self.by_role) and self.by_role[role] is not None:
-                describe(&job.operand[role], <cnp.ndarray>self.by_role[role], &self.axes,
+                describe(&job.operand[role], <cnp.ndarray>self.by_role[role], self.axes,
                          role <= HESS and (role != TARGET or has_target_rows(job)))
 
 
-cdef Arrays arrays_for(cnp.ndarray prediction, int class_axis):
+cdef Arrays arrays_for(cnp.ndarray prediction, int class_axis, Axes* axes):
     cdef Arrays arrays = Arrays.__new__(Arrays)
     arrays.by_role = [None] * (LOSS + 1)  # most calls have no later role
     arrays.by_role[PREDICTION] = prediction
-    find_axes(&arrays.axes, prediction, class_axis)
+    arrays.axes = axes
+    find_axes(axes, prediction, class_axis)
     return arrays

@@ -234,7 +234,7 @@ cdef class Kernel:
                 self.axis if self.traits & OVER_CLASSES else None, self.names)
         cdef cnp.ndarray z = array_of(prediction, self.names[0])
         cdef int class_axis = self.find_class_axis(z)
-        cdef Arrays arrays = arrays_for(z, class_axis)
+        cdef Arrays arrays = arrays_for(z, class_axis, &call.axes)
         cdef Py_ssize_t classes = z.shape[class_axis] if class_axis >= 0 else 1
         self.start(call, cnp.PyArray_SIZE(z) // classes, classes)
         if self.column_option is not None:
@@ -252,7 +252,7 @@ cdef class Kernel:
         return arrays
 
     cdef run(self, Call* call, Arrays arrays, int stage):
-        follow_memory(&arrays.axes, arrays.by_role[PREDICTION])
+        follow_memory(arrays.axes, arrays.by_role[PREDICTION])
         arrays.describe_to(&call.job)
         cdef FloatMode callers_mode = enter_default_mode()
         try:
@@ -267,7 +267,7 @@ cdef class Kernel:
     cdef object fault(self, Call* call, Arrays arrays):
         cdef Totals totals = call.totals, again
         sample = arrays.index_of(totals.bad_sample)
-        if follow_indices(&arrays.axes):  # look again, for the value that the user would call first
+        if follow_indices(arrays.axes):  # look again, for the value that the user would call first
             arrays.describe_to(&call.job)
             call.job.counts_hits = False
             run_without_outputs(call, CHECK, &again)

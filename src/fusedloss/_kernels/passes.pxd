@@ -6,12 +6,14 @@
 from libc.math cimport INFINITY, NAN
 
 from .job cimport *
+from .operands cimport Axes
 from .scheduler cimport run_job
 from .table cimport formula_at
 from .totals cimport Totals, value_of
 
 cdef struct Call:
     Job job
+    Axes axes
     Py_ssize_t formula  # its row in the table
     const void* class_weights[2]  # in double and single precision
     bint single, is_mean, in_place
