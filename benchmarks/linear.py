@@ -1,4 +1,4 @@
-"""Race the linear risk against its peers: `python -m benchmarks.linear`."""
+"""Race the linear risk against its peers: `python -m benchmarks linear`."""
 
 import argparse
 from collections.abc import Iterator

@@ -3,7 +3,7 @@
 cimport cython
 cimport numpy as cnp
 
-from .job cimport *
+from .job cimport GRAD, HESS, LOSS, OPERANDS, PREDICTION, TARGET, WEIGHT, Job, has_target_rows
 from .operands cimport describe, find_axes
 from .recycling cimport new_output
 from .shapes cimport covers, is_same_view, may_overlap

@@ -7,7 +7,12 @@ from libc.string cimport memset
 
 from .arrays cimport array_of, arrays_for
 from .float_mode cimport FloatMode, enter_default_mode, restore_mode
-from .job cimport *
+from .job cimport (
+    CHECK, COLUMN_OPTION, COMPUTE, COUNTED_WEIGHT, DENOMINATOR, DISTRIBUTIONS, FLOAT64, GRAD, HESS,
+    HIT, LABELS, LOSS, MAX_AXES, MEAN_AND_SPREAD, OPERANDS, OVER_CLASSES, PREDICTION, SHARES_TARGET,
+    STATISTIC, SYMMETRIC, TALLY, TARGET, TEACHER, VALUES, WEIGHS_MEAN, WEIGHT, Job, Stage,
+    has_target_rows,
+)
 from .operands cimport fits_single, follow_indices, follow_memory, format_of
 from .passes cimport can_divide, is_extreme, run_passes, run_without_outputs
 from .shapes cimport has_shape

@@ -9,7 +9,11 @@ from cpython.pycapsule cimport PyCapsule_GetPointer
 from cython cimport floating
 
 from .engine cimport Kernel
-from .job cimport *
+from .job cimport (
+    CACHE_LINE, COLUMN_OPTION, COMPUTE, DISTRIBUTIONS, GRAD, LABELS, OPERANDS, OVER_CLASSES,
+    PREDICTION, TARGET, TEACHER, VALUES, WEIGHT, Job, Operand, Runner, float_format, parts,
+    round_up,
+)
 from .model cimport Model
 from .operands cimport Axes, describe
 from .passes cimport Call

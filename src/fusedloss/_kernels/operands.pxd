@@ -3,7 +3,10 @@
 cimport numpy as cnp
 from libc.stdlib cimport llabs
 
-from .job cimport *
+from .job cimport (
+    BFLOAT16, BOOL, FLOAT16, FLOAT32, FLOAT64, INT16, INT32, INT64, INT8, LONG_DOUBLE, MAX_AXES,
+    Format, Operand,
+)
 
 # The axes that index samples: all of the prediction's but its class axis.
 cdef struct Axes:

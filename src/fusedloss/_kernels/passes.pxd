@@ -5,7 +5,10 @@
 
 from libc.math cimport INFINITY, NAN
 
-from .job cimport *
+from .job cimport (
+    CHEAP, CHECK, COLUMN_OPTION, COMPUTE, GRAD, ON_PROBABILITIES, OPERANDS, WEIGH, WEIGHT, Job,
+    Stage, has, has_trait, has_weighted_mean, has_weights,
+)
 from .operands cimport Axes
 from .scheduler cimport run_job
 from .table cimport formula_at

@@ -6,7 +6,10 @@ same bits on any number of threads.
 
 from cpython.mem cimport PyMem_RawFree, PyMem_RawMalloc
 
-from .job cimport *
+from .job cimport (
+    CACHE_LINE, DISTRIBUTIONS, OVER_CLASSES, WEIGH, Job, Loops, Team, TileTask, has_trait,
+    has_weighted_mean, parts, round_up,
+)
 from .table cimport loops_for
 from .threads cimport run_tasks, thread_limit
 from .totals cimport clear, merge

@@ -4,7 +4,10 @@ from libc.math cimport INFINITY
 
 from ..job cimport parts
 from ..totals cimport Compensated, Moments, add, add_moments
-from .vec cimport *
+from .vec cimport (
+    LANES, SINGLE, Doubles, Vec, Wide, add_exactly, keep_if, load, load_wide, max_of_lanes, muladd,
+    narrow, real, sum_of_lanes, vmin, widen,
+)
 
 cdef enum:
     FLUSH = 16  # plain additions in a lane before a sum is flushed to a compensated one

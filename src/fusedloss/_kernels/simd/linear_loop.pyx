@@ -4,7 +4,9 @@ them into their gradient, and multiplies that by the block while it is still in 
 from cpython.pycapsule cimport PyCapsule_New
 from libc.string cimport memset
 
-from ..job cimport *
+from ..job cimport (
+    COLUMN_OPTION, GRAD, OVER_CLASSES, PREDICTION, TARGET, Job, Operand, has_trait, parts,
+)
 from ..model cimport Model
 from ..totals cimport Compensated, Totals, value_of
 from .column cimport add_column

@@ -3,7 +3,11 @@
 
 from libc.math cimport INFINITY
 
-from .vec cimport *
+from .vec cimport (
+    EXPONENT_BIAS, HAS_LOOKUP, LANES, MANTISSA_BITS, SINGLE, SMALLEST_NORMAL, Bits, Mask, Vec,
+    any_lane, bits, from_bits, keep_if, lane_numbers, load, lookup, max_of_lanes, muladd, not_below,
+    real, scale_by, vmax, vmin, vsqrt, where, zero_if,
+)
 
 cdef extern from *:
     """

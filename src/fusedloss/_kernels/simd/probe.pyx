@@ -2,7 +2,10 @@
 
 from libc.math cimport NAN
 
-from .math cimport *
+from .math cimport (
+    exp, exp_minus, exp_nonpositive, exp_of_difference, log, log1p, log1p_unit, log_ratio, power,
+    rate_of, tanh,
+)
 from .vec cimport Vec, first_lane
 
 

@@ -2,7 +2,11 @@
 
 from libc.math cimport INFINITY
 
-from ...job cimport *
+from ...job cimport (
+    CACHE_LINE, CHEAP, CHECK, COLUMN_OPTION, COMPUTE, COUNTED_WEIGHT, GRAD, HESS, HIT, INT64,
+    INT64_REMAINDER, LOSS, PREDICTION, TALLY, TARGET, UINT64, UINT64_REMAINDER, WEIGH, WEIGHT, Job,
+    Loop, Operand, has, has_ignore_index, has_trait, round_up,
+)
 from ...totals cimport Compensated, Totals, add, value_of
 from ..column cimport Column, add_column, add_spread, count_nonzero, weight_or_one
 from ..prefetch cimport LEAD

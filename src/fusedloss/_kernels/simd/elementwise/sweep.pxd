@@ -8,7 +8,10 @@ from ...totals cimport Compensated, add, refuse
 from ..column cimport FLUSH, Column, minus, value_at, weight_or_one
 from ..math cimport first_true_lane, is_nan, vabs
 from ..prefetch cimport fetch_ahead, fetch_ahead_wide
-from ..vec cimport *
+from ..vec cimport (
+    LANES, SINGLE, SMALLEST_NORMAL, Doubles, Mask, Vec, add_exactly, any_lane, keep_if, load,
+    nan_if, not_below, real, store, stream, sum_of_lanes, unlikely, vmin,
+)
 from .api cimport FIRST_HALF, SECOND_HALF, WHOLE, ElementFormula, Half, Sample, Terms
 from .block cimport Block
 

@@ -2,9 +2,12 @@
 
 from libc.math cimport INFINITY
 
-from ..math cimport *
-from ..rows.api cimport *
-from ..vec cimport *
+from ..math cimport is_nan
+from ..rows.api cimport (
+    Classes, Options, Peak, Row, Sum, add, advance, argmax, at_class, at_label, classes_of, climb,
+    empty_sum, maximum, no_peak, outranks, reported_hit, score_rivals, total,
+)
+from ..vec cimport Mask, Vec, any_lane, keep_if, likely, nan_if
 
 
 cdef inline Vec likeliest_target(Row* row) noexcept nogil:

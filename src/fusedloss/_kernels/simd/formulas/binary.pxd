@@ -1,8 +1,16 @@
 # Losses and measures for yes-or-no targets.
 
-from ..elementwise.api cimport *
-from ..math cimport *
-from ..vec cimport *
+from ..elementwise.api cimport (
+    Fraction, Mask, Options, Sample, Terms, Vec, halfway, per_column, product_terms,
+    refusing_prediction, refusing_target, terms,
+)
+from ..math cimport (
+    exp_nonpositive, is_nan, log, log1p_unit, log_plus, power, vabs, with_sign, zero_if_tiny,
+)
+from ..vec cimport (
+    LARGEST, SINGLE, SMALLEST_NORMAL, any_lane, keep_if, muladd, nan_if, not_below, unlikely, vmax,
+    vmin, where, where_negative, zero_if,
+)
 
 # p = σ(z) and q = 1 − p, each to full relative accuracy.
 cdef struct Sigmoid:

@@ -1,8 +1,12 @@
 # Cross-entropy on logits, with an optional cap and z-loss.
 
-from ..math cimport *
-from ..rows.api cimport *
-from ..vec cimport *
+from ..math cimport exp_nonpositive, is_nan, product, vabs
+from ..rows.api cimport (
+    TARGET, Classes, Mass, Options, Probability, Row, Softmax, Sum, add, add_mass, advance,
+    cap_logits, classes_of, derivatives_of, empty_sum, log_partition, no_mass, probability,
+    require_distribution, softmax_at_label, softmax_of, total, write,
+)
+from ..vec cimport Vec, muladd, nan_if, vmax, where
 
 
 cdef inline Vec with_z_loss(Vec loss, Row* row, const Softmax* model,

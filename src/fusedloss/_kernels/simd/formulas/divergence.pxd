@@ -2,9 +2,12 @@
 
 from libc.math cimport INFINITY
 
-from ..math cimport *
-from ..rows.api cimport *
-from ..vec cimport *
+from ..math cimport SERIES_RANGE, exp_series, is_nan, log_ratio_given, product, vabs
+from ..rows.api cimport (
+    Classes, Options, Probability, Row, Softmax, Sum, add, advance, classes_of, derivatives_of,
+    empty_sum, exponential, gap, probability, softmax_of, teacher_softmax_of, total, write,
+)
+from ..vec cimport Vec, muladd, nan_if, vmax, vmin, where, zero_if
 
 
 cdef inline Vec divergence(Row* row, const Softmax* t, const Softmax* p,

@@ -2,10 +2,15 @@
 
 from ...job cimport CHEAP, ON_PROBABILITIES, SHARES_TARGET, VALUES, Formula, Loop
 from ..elementwise.sweep cimport in_halves, whole
-from .binary cimport *
-from .regression cimport *
+from .binary cimport (
+    binary_accuracy, binary_log_loss, hinge, information, logistic, sigmoid_focal,
+    sigmoid_focal_squared, sigmoid_mse, squared_hinge, weighted_logistic,
+)
+from .regression cimport (
+    expectile, extended_msle, huber, log_cosh, mae, mape, mse, msle, pinball, pseudo_huber,
+)
 from .table cimport inlined, packed
-from .tweedie cimport *
+from .tweedie cimport gamma_deviance, poisson, steep_tweedie, tweedie, tweedie_three_halves
 
 cdef Loop accuracy_loop = inlined(whole, binary_accuracy)
 

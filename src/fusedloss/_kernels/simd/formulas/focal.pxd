@@ -1,8 +1,11 @@
 # The focal loss on logits.
 
-from ..math cimport *
-from ..rows.api cimport *
-from ..vec cimport *
+from ..math cimport is_nan, power, product
+from ..rows.api cimport (
+    Classes, Options, Probability, Row, Softmax, Sum, add, advance, classes_of, derivatives_of,
+    empty_sum, probability, softmax_at_label, softmax_of, total, write,
+)
+from ..vec cimport SINGLE, Vec, keep_if, muladd, nan_if, vmax, vmin, where, zero_if
 
 # For φ = −q^γ·log p as a function of log p: φ, −φ′ and φ″/(−φ′).
 cdef struct Focal:

@@ -2,9 +2,11 @@
 
 from libc.math cimport INFINITY
 
-from ..math cimport *
-from ..rows.api cimport *
-from ..vec cimport *
+from ..math cimport LN2, clamp, exp, is_nan
+from ..rows.api cimport (
+    Classes, Options, Row, advance, at_class, derivatives_of, minus_target, write,
+)
+from ..vec cimport EXPONENT_BIAS, Vec, muladd, nan_if, vmin, where
 
 
 cdef inline Vec gaussian_nll(Row* row, const Options* o) noexcept nogil:

@@ -2,9 +2,11 @@
 
 from libc.math cimport INFINITY
 
-from ..math cimport *
-from ..rows.api cimport *
-from ..vec cimport *
+from ..rows.api cimport (
+    Classes, Options, Row, advance, at_label, classes_but, derivatives_of, larger, maximum,
+    report_hit, score_rivals, write,
+)
+from ..vec cimport Vec, keep_if, vmax, where
 
 
 cdef inline Vec multiclass_hinge(Row* row, const Options* o) noexcept nogil:

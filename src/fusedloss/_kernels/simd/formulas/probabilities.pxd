@@ -1,8 +1,11 @@
 # Losses and measures of a row of probabilities. The pass that sums their terms checks the row too.
 
-from ..math cimport *
-from ..rows.api cimport *
-from ..vec cimport *
+from ..math cimport log, log_normal, log_ratio, product
+from ..rows.api cimport (
+    PREDICTION, TARGET, Classes, Mass, Options, Row, Sum, add, add_mass, advance, at_label,
+    classes_of, derivatives_of, empty_sum, no_mass, require_distribution, total, write,
+)
+from ..vec cimport SMALLEST_NORMAL, Vec, keep_if, not_below, vmax, where
 
 
 cdef inline Vec check_prediction(Row* row, const Options* o) noexcept nogil:

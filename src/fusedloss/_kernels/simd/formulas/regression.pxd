@@ -2,9 +2,18 @@
 
 from libc.math cimport INFINITY
 
-from ..elementwise.api cimport *
-from ..math cimport *
-from ..vec cimport *
+from ..elementwise.api cimport (
+    Fraction, Mask, Options, Sample, Terms, Vec, halfway, per_column, product_terms,
+    refusing_prediction, refusing_target, terms,
+)
+from ..math cimport (
+    LN2, clamp, exp_minus, is_nan, log_quotient, log_ratio_given, product, vabs, with_sign,
+    zero_if_tiny,
+)
+from ..vec cimport (
+    LARGEST, SINGLE, any_lane, keep_if, muladd, nan_if, not_below, unlikely, vmax, vmin, vsqrt,
+    where, where_negative, zero_if,
+)
 
 
 cdef inline Terms mse(Sample s, const Options* o) noexcept nogil:

@@ -1,8 +1,12 @@
 # The softmax on its own. A function with a value for each class writes it as a gradient.
 
-from ..math cimport *
-from ..rows.api cimport *
-from ..vec cimport *
+from ..math cimport exp_of_difference, is_nan
+from ..rows.api cimport (
+    STATISTIC, Classes, Options, Peak, Row, Softmax, Sum, add, advance, argmax, at_label,
+    cap_logits, capped, classes_but, climb, derivatives_of, difference, empty_sum, glance_at,
+    log_partition, no_peak, outranks, probability, put, softmax_from, softmax_of, total, write,
+)
+from ..vec cimport LARGEST, Mask, Vec, keep_if, muladd, nan_if, vmax
 
 cdef enum:
     LOG_PROB = STATISTIC

@@ -1,6 +1,9 @@
 """The formulas over classes by name. Rare options have longer forms of their own."""
 
-from ...job cimport *
+from ...job cimport (
+    CHECKS_TARGET, DISTRIBUTIONS, LABELS, MEAN_AND_SPREAD, ON_PROBABILITIES, OVER_CLASSES,
+    REREADS_SOFTMAX, SYMMETRIC, TEACHER, VALUES, WEIGHS_MEAN, Formula, Loop,
+)
 from ..rows.row cimport over_narrow_rows, over_rows, over_rows_tuned
 from .accuracy cimport accuracy, unknown_hit
 from .cross_entropy cimport cross_entropy, extended_cross_entropy

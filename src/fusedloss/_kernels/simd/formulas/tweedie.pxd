@@ -3,9 +3,15 @@
 
 from libc.math cimport INFINITY
 
-from ..elementwise.api cimport *
-from ..math cimport *
-from ..vec cimport *
+from ..elementwise.api cimport Mask, Options, Sample, Terms, Vec, halfway, refusing_target, terms
+from ..math cimport (
+    FIRST_WHOLE, SERIES_RANGE, Split, exp, is_nan, joined, less_doublings, log1p, log_mantissa,
+    reduced_expm1, split, split_normal, split_power, times_exp, vabs, with_sign,
+)
+from ..vec cimport (
+    LARGEST, SMALLEST_NORMAL, any_lane, keep_if, muladd, nan_if, unlikely, vmax, vmin, vsqrt, where,
+    zero_if,
+)
 
 
 cdef inline Split split_target(Sample s) noexcept nogil:

@@ -9,7 +9,10 @@ from ...job cimport CACHE_LINE
 from ..column cimport FLUSH
 from ..math cimport is_nan, next_up, vabs
 from ..prefetch cimport Ahead, fetch_ahead
-from ..vec cimport *
+from ..vec cimport (
+    LANES, MAX_LANES, Mask, Vec, first_lane, keep_if, lane_numbers, likely, load, max_of_lanes,
+    nan_if, real, store, store_where, stream, sum_of_lanes, unlikely, vmax, where,
+)
 from .panel cimport ADD, ARGMAX, MAXIMUM, Fetch, Merge, Panel, Replay
 from .row cimport Row
 

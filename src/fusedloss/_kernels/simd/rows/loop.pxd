@@ -1,7 +1,11 @@
 # The row loop. It reads a batch's labels and weights, hands the rows that count to the formula a
 # panel at a time, and weighs and sums what comes back.
 
-from ...job cimport *
+from ...job cimport (
+    CHECK, COMPUTE, COUNTED_WEIGHT, DENOMINATOR, DISTRIBUTIONS, FLOAT16, GRAD, HESS, HIT, INT64,
+    LABELS, LOSS, ON_PROBABILITIES, OPERANDS, PREDICTION, TALLY, TARGET, VALUES, WEIGHT, Formula,
+    Job, Loop, Operand, has, has_trait, has_weighted_mean, has_weights, parts, round_up,
+)
 from ...totals cimport Compensated, Totals, add, refuse, value_of
 from ..column cimport (
     Column, add_column, add_spread, count_nonzero, minus, value_at, weigh, weight_or_one,

@@ -2,7 +2,10 @@
 
 from libc.stdlib cimport llabs
 
-from ...job cimport *
+from ...job cimport (
+    GRAD, HESS, PREDICTION, REREADS_SOFTMAX, TARGET, TEACHER, Job, Operand, Plan, has,
+    has_target_rows, has_trait, parts, round_up,
+)
 from ..staging.boxes cimport holds
 from ..vec cimport LANES, Vec, real
 from .panel cimport (

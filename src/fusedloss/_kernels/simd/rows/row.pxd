@@ -1,11 +1,13 @@
 # A formula's view of one line of a panel, and the loop that is inlined with it.
 
-from ...job cimport *
+from ...job cimport DENOMINATOR, GRAD, HESS, HIT, LABELS, PREDICTION, TARGET, has, has_target_rows
 from ...options cimport Options
 from ...totals cimport refuse
 from ..column cimport minus
 from ..math cimport Rate, first_true_lane, rate_of
-from ..vec cimport *
+from ..vec cimport (
+    LANES, Mask, Vec, any_lane, first_lane, keep_if, likely, load, prefetch, real, store, where,
+)
 from .panel cimport MODEL_EXPS, TEACHER_EXPS, UNKNOWN, Panel, Replay
 
 cdef struct Row:

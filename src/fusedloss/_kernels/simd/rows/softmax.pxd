@@ -3,7 +3,10 @@
 from libc.math cimport INFINITY
 
 from ..math cimport exp_of_difference, is_nan, log1p, tanh, vabs
-from ..vec cimport *
+from ..vec cimport (
+    SMALLEST_NORMAL, Mask, Vec, any_lane, keep_if, likely, load, muladd, nan_if, not_below, real,
+    store, unlikely, vmax, vmin, where, zero_if,
+)
 from .classes cimport (
     Classes, Sum, add, advance, at_label, classes_but, classes_of, empty_sum, larger, maximum,
     next_pass_is_due, over_tiles, scan, tile_maximum, tile_total, total,

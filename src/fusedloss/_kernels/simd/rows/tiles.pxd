@@ -2,14 +2,22 @@
 # formula's passes, in which any thread may take any tile. The tiles' totals are merged pairwise, in
 # a tree that depends on their number alone.
 
-from ...job cimport *
+from ...job cimport (
+    CHECKS_TARGET, COMPUTE, DISTRIBUTIONS, GRAD, HESS, ON_PROBABILITIES, PREDICTION, TARGET, Job,
+    Loop, Operand, Plan, has, has_target_rows, has_trait, parts,
+)
 from ...totals cimport refuse
 from ..math cimport exp_nonpositive
 from ..prefetch cimport LEAD
 from ..staging.boxes cimport Box, exchange, gather
 from ..staging.copying cimport Grid, turned
-from ..vec cimport *
-from .panel cimport *
+from ..vec cimport (
+    LANES, MAX_LANES, Mask, Vec, finish_streams, keep_if, load, muladd, real, vmax, vmin, where,
+)
+from .panel cimport (
+    ADD, ARGMAX, BUFFERS, LOOKAHEAD, MAXIMUM, MAX_TOTALS, NO_TOTAL, SOFTMAX, Fetch, Panel,
+    PassTotals, Replay,
+)
 from .plan cimport (
     WAVE, LongRowTotals, Scratch, buffers_bytes, has_outer_classes, rows_in_line, streams_grad,
 )

@@ -9,7 +9,10 @@ from ...job cimport FLOAT64, INT64, WEIGHT, Job, Operand, has_ignore_index, part
 from ...totals cimport Compensated, Totals, refuse
 from ..column cimport Column, add_column, is_wide, weight_or_one
 from ..prefetch cimport Ahead
-from ..vec cimport *
+from ..vec cimport (
+    LANES, SINGLE, SMALLEST_NORMAL, Vec, any_lane, keep_if, lane_numbers, load, load_wide, narrow,
+    real, store, vmax, vmin, where,
+)
 from .boxes cimport Box, Place, exchange, holds, locate, scatter
 from .copying cimport Grid
 

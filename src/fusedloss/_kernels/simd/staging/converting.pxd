@@ -4,7 +4,10 @@
 from libc.stdint cimport int8_t, int16_t, int32_t, int64_t, uint16_t, uint32_t, uint64_t
 from libc.string cimport memcpy
 
-from ...job cimport *
+from ...job cimport (
+    BFLOAT16, BOOL, CACHE_LINE, FLOAT16, FLOAT32, FLOAT64, INT16, INT32, INT64, INT64_REMAINDER,
+    INT8, UINT16, UINT32, UINT64, UINT64_REMAINDER, UINT8, Format, Operand,
+)
 from ..prefetch cimport LEAD
 from ..vec cimport from_bytes, from_halves, prefetch
 from .copying cimport Grid, copy, is_dense, moved, outer_is_nearer, turned
