@@ -117,6 +117,12 @@ def measure(
         distances[name] = distance(answer, other)
         del other  # or the next contender is charged for freeing it
     del answer
+    # ONNX Runtime's float32 mean drifts over millions of rows. Where another peer bears us out, it
+    # is the wrong one, and leaves the race.
+    wrong = {peer for peer in theirs if not distances[peer] <= TOLERANCE[case.dtype]}
+    if wrong < theirs.keys() and all(peer.startswith("onnx") for peer in wrong):
+        for peer in wrong:
+            del theirs[peer], distances[peer]
 
     hopeless = max(SLOW_CALL, 3 * min((once[peer] for peer in theirs), default=inf))
     close_peers, trials = contenders_within(2, {p: theirs[p] for p in theirs if once[p] < hopeless})

@@ -12,13 +12,12 @@ cdef extern from *:
     constexpr double OVERDRAFT = 1e-3;  // seconds: enough to start the threads
     constexpr double MOST_CREDIT = 5e-3;  // about a time slice, so that one mishap is forgiven
     constexpr double MOST_DEBT = 1e-2;
-    constexpr double REPAYMENT = 0.02;
     // The time alone is judged from the caller's own tasks, which other threads make slower by
     // taking their data from its cache. A long call must not pay a share: a thread that has just
     // woken on the caller's core would be stood down before the system had moved it.
     constexpr double DOUBT = 0.15, MOST_DOUBT = 1e-5;
     """
-    const double OVERDRAFT, MOST_CREDIT, MOST_DEBT, REPAYMENT, DOUBT, MOST_DOUBT
+    const double OVERDRAFT, MOST_CREDIT, MOST_DEBT, DOUBT, MOST_DOUBT
 
 
 cdef inline bint is_overdrawn(double balance) noexcept nogil:
@@ -30,5 +29,5 @@ cdef inline double after_use(double balance, double seconds, double seconds_alon
     return max(-MOST_DEBT, min(balance + saved, MOST_CREDIT))
 
 
-cdef inline double after_rest(double balance, double seconds) noexcept nogil:
-    return min(balance + REPAYMENT * seconds, 0) if is_overdrawn(balance) else balance
+cdef inline double after_rest(double balance, double repaid) noexcept nogil:
+    return min(balance + repaid, 0) if is_overdrawn(balance) else balance

@@ -24,6 +24,7 @@ cdef enum:  # kinds of threads, the best first
     POOL
     ALONE
 
+cdef double[2] REPAYMENT = [0.02, 0.06]  # the pool is the last resort, so it is retried sooner
 cdef double SIGNAL_INTERVAL = 0.1  # seconds
 
 cdef atomic[int] quota, chosen, allowed_when_chosen
@@ -135,8 +136,10 @@ cdef void run_round(TaskSet* tasks, Py_ssize_t count, double* balance) noexcept:
         if kind != ALONE:
             seconds_alone = tasks.seconds_per_task * (count - count_left(tasks))
             balance[kind] = after_use(balance[kind], seconds, seconds_alone)
+        if kind == OPENMP:  # if its threads found cores, the pool's would have too
+            balance[<int>POOL] = max(balance[<int>POOL], balance[<int>OPENMP])
         for better in range(kind):
-            balance[better] = after_rest(balance[better], seconds)
+            balance[better] = after_rest(balance[better], REPAYMENT[better] * seconds)
         in_use.store(False)
 
 

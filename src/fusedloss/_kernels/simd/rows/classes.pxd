@@ -13,7 +13,7 @@ from ..vec cimport (
     LANES, MAX_LANES, Mask, Vec, first_lane, keep_if, lane_numbers, likely, load, max_of_lanes,
     nan_if, real, store, store_where, stream, sum_of_lanes, unlikely, vmax, where,
 )
-from .panel cimport ADD, ARGMAX, MAXIMUM, Fetch, Merge, Panel, Replay
+from .panel cimport ADD, ARGMAX, MAXIMUM, SECOND_PASS, WRITING_PASS, Fetch, Merge, Panel, Replay
 from .row cimport Row
 
 cdef struct Classes:
@@ -26,10 +26,10 @@ cdef struct Classes:
     const Row* row
     Py_ssize_t at, step, overlap
     Py_ssize_t seam, next_flush, skipped_at, end  # offsets, like `at`
-    bint is_seam, flushes, fetches, skips, streams
+    bint is_seam, flushes, fetches, fetches_one, skips, streams
     Mask counts  # at a seam
     Vec skipped
-    Ahead next_prediction, next_other
+    Ahead next_prediction, next_other, next_single
     Vec scale  # of the derivatives
     int number, totals  # of this pass, and of the totals taken from it
 
@@ -54,10 +54,10 @@ cdef inline Classes scan(Row* row, bint is_due) noexcept nogil:
     k.seam = min(k.next_flush, last_vector(row) + 1, k.end)
     k.index = (<Vec><real>(row.panel.first - 1) if row.transposed
                else lane_numbers() + <real>(row.panel.first - LANES))
-    k.flushes = k.fetches = k.skips = k.streams = False
+    k.flushes = k.fetches = k.fetches_one = k.skips = k.streams = False
     k.counts, k.overlap, k.skipped_at, k.skipped, k.scale = 0, 0, 0, 0, 1
     k.number, k.totals = row.passes, 0
-    k.next_prediction = k.next_other = Ahead(NULL, 0)
+    k.next_prediction = k.next_other = k.next_single = Ahead(NULL, 0)
     row.was_read = True
     return k
 
@@ -71,14 +71,17 @@ cdef inline Ahead ahead(Fetch fetch, int line) noexcept nogil:
 
 
 cdef inline Classes classes_of(Row* row) noexcept nogil:
-    """Starts a pass. The first one keeps memory busy with what comes next."""
+    """Starts a pass. The first two keep memory busy with what comes next."""
     cdef const Panel* p = row.panel
     cdef bint is_first = not row.was_read
     cdef Classes k = scan(row, next_pass_is_due(row))
-    if not row.has_fetched:
-        k.fetches = row.has_fetched = True
+    if row.fetching_passes == 0:
+        k.fetches = True
         k.next_prediction = ahead(p.along[0] if is_first else p.later[0], row.line)
         k.next_other = ahead(p.along[1] if is_first else p.later[1], row.line)
+    elif row.fetching_passes == 1:
+        k.next_single, k.fetches_one = ahead(p.later[<int>SECOND_PASS], row.line), True
+    row.fetching_passes += 1
     row.passes += 1
     return k
 
@@ -133,6 +136,8 @@ cdef inline bint advance(Classes* k) noexcept nogil:
     k.is_seam = k.at >= k.seam
     if unlikely(k.is_seam) and not cross_seam(k):
         return False
+    if k.fetches_one:
+        fetch_ahead(&k.next_single)
     if k.fetches:
         fetch_ahead(&k.next_prediction)
         fetch_ahead(&k.next_other)
@@ -285,6 +290,7 @@ cdef inline Classes derivatives_of(Row* row, Vec loss, Vec factor) noexcept nogi
     or whatever stands in for it so that the pass need not wait for its logarithm."""
     cdef Classes k = classes_of(row)
     k.scale = nan_if(is_nan(loss), factor * (row.weight * row.grad_scale))
+    k.next_single, k.fetches_one = ahead(row.panel.later[<int>WRITING_PASS], row.line), True
     cdef Py_ssize_t skew = <size_t>row.grad % CACHE_LINE // sizeof(real)
     if not row.transposed:
         k.next_flush, k.seam = k.end, min(last_vector(row) + 1, k.end)

@@ -4,7 +4,8 @@
 from ...job cimport (
     CHECK, COMPUTE, COUNTED_WEIGHT, DENOMINATOR, DISTRIBUTIONS, FLOAT16, GRAD, HESS, HIT, INT64,
     LABELS, LOSS, ON_PROBABILITIES, OPERANDS, PREDICTION, TALLY, TARGET, VALUES, WEIGHT, Formula,
-    Job, Loop, Operand, has, has_trait, has_weighted_mean, has_weights, parts, round_up,
+    Job, Loop, Operand, has, has_target_rows, has_trait, has_weighted_mean, has_weights, parts,
+    round_up,
 )
 from ...totals cimport Compensated, Totals, add, refuse, value_of
 from ..column cimport (
@@ -21,7 +22,7 @@ from ..vec cimport LANES, Mask, Vec, any_lane, keep_if, load, real, store, where
 from .panel cimport BATCH, UNKNOWN, Batch, Panel
 from .plan cimport Scratch, caches_in_grad, rows_in_line, streams_grad
 from .tiles cimport (
-    checks_target_first, close_tile, divide_scratch, lines_ahead, open_tile, other_operand,
+    checks_target_first, close_tile, divide_scratch, lines_ahead, open_tile,
     plan_fetches, run_long_line,
 )
 
@@ -92,7 +93,7 @@ cdef inline int find_lines(const Panel* p) noexcept nogil:
     for j in range(lead):
         batch.place[lines + j] = i + j * rows
     for role in range(HESS + 1):
-        if role == PREDICTION or role == other_operand(job) or role >= GRAD and has(job, role):
+        if has(job, role) and (role != TARGET or has_target_rows(job)):
             find_addresses(&job.operand[role], batch, lines + lead, batch.address[role])
     return lines
 
@@ -230,6 +231,7 @@ cdef inline void run_rows(const Job* job, Py_ssize_t start, Py_ssize_t stop, cha
     cdef Py_ssize_t size = BATCH // job.plan.batch * job.plan.batch
     p.job, p.totals, p.batch = job, totals, &(<Scratch*>scratch).batch
     p.replay = NULL
+    p.batch.was_far = False
     p.caches_in_grad, p.streams_grad = caches_in_grad(job), streams_grad(job)
     divide_scratch(&p, scratch)
     p.first, p.width, p.fetches = 0, job.plan.tile, True

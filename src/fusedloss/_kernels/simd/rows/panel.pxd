@@ -40,6 +40,7 @@ cdef struct Batch:
     char* address[<int>HESS + 1][BATCH + LOOKAHEAD]
     Column targets
     Py_ssize_t start, count
+    bint was_far  # whether the last line had a label far below its largest logit
 
 # How the totals of a long row's tiles combine.
 cdef enum Merge:
@@ -60,6 +61,10 @@ cdef struct Replay:
     int due, passes
     bint wrote
 
+# When an operand is prefetched: two in a formula's first pass, and one in two others.
+cdef enum:
+    FIRST_PASS, ALSO_FIRST_PASS, SECOND_PASS, WRITING_PASS, FETCHES
+
 cdef struct Fetch:
     char** addresses  # for each line
     Py_ssize_t offset, step
@@ -74,9 +79,9 @@ cdef struct Panel:
     bint caches_in_grad  # exponentials wait in the gradient's own memory
     bint streams_grad
     int result  # the output that gets what the formula returns
-    # What to prefetch, of the prediction and of one other operand. A pass that is the first to read
-    # a wide row fetches further along it, and any other fetches a later line.
+    # A pass that is the first to read a wide row fetches further along it, and any other fetches a
+    # later line.
     bint fetches
-    Fetch along[2]
-    Fetch later[2]
+    Fetch along[<int>FETCHES]
+    Fetch later[<int>FETCHES]
     Replay* replay  # NULL unless the row is long

@@ -18,8 +18,8 @@ cdef struct Row:
     # The rest is for the functions of the API.
     const Panel* panel
     Replay* replay
-    int line, place, passes
-    bint transposed, was_read, has_fetched, counts_hits
+    int line, place, passes, fetching_passes
+    bint transposed, was_read, counts_hits
     Py_ssize_t stride  # from one vector of classes to the next
     const real* prediction
     const real* logits  # the prediction, after any cap
@@ -116,7 +116,7 @@ cdef inline void run_lines(RowFormula formula, const Panel* panel, bint transpos
     for j in range(p.lines):
         row.line, offset = p.first_line + j, j * (LANES if transposed else pitch)
         row.place = p.batch.place[row.line]
-        row.passes, row.was_read, row.has_fetched, row.softcap = 0, False, False, 0
+        row.passes, row.was_read, row.fetching_passes, row.softcap = 0, False, 0, 0
         row.prediction = row.logits = values_of(&row, PREDICTION, offset)
         row.target = row.prediction
         if has_target:

@@ -4,7 +4,7 @@ from libc.math cimport INFINITY
 
 from ..math cimport exp_of_difference, is_nan, log1p, tanh, vabs
 from ..vec cimport (
-    SMALLEST_NORMAL, Mask, Vec, any_lane, keep_if, likely, load, muladd, nan_if, not_below, real,
+    SMALLEST_NORMAL, Vec, any_lane, keep_if, likely, load, muladd, nan_if, not_below, real,
     store, unlikely, vmax, vmin, where, zero_if,
 )
 from .classes cimport (
@@ -83,15 +83,19 @@ cdef inline Softmax softmax_from(Vec shift, Vec rest) noexcept nogil:
     return f
 
 
+cdef inline Vec tile_max_of(Row* row, const real* logits) noexcept nogil:
+    cdef Vec largest = -INFINITY
+    cdef Classes k = scan(row, next_pass_is_due(row))
+    while advance(&k):
+        largest = vmax(load(logits + k.at), largest)
+    return tile_maximum(&k, largest)
+
+
 cdef inline Softmax find_softmax(Row* row, const real* logits, real* exps) noexcept nogil:
     """Each tile of a long row is shifted by its own maximum, so that it is read only once."""
     cdef Sum below = empty_sum(), ties = empty_sum()
-    cdef Vec max_logit = -INFINITY, z, e, rest
-    cdef Classes k = scan(row, next_pass_is_due(row))
-    while advance(&k):
-        max_logit = vmax(load(logits + k.at), max_logit)
-    max_logit = tile_maximum(&k, max_logit)
-    k = classes_of(row)
+    cdef Vec max_logit = tile_max_of(row, logits), z, e, rest
+    cdef Classes k = classes_of(row)
     while advance(&k):
         z = load(logits + k.at)
         e = exp_of_difference(z - max_logit, row.rate)
@@ -130,8 +134,7 @@ cdef inline Vec sum_rivals(Row* row, Vec shift, bint careful, Vec* best_rival) n
             store(row.model_exps + k.at, e)
         add(&rivals, &k, e)
         best = larger(&k, best, k.logit)
-    if not careful:
-        best_rival[0] = maximum(&k, best)
+    best_rival[0] = maximum(&k, best)
     return total(&k, rivals)
 
 
@@ -139,15 +142,24 @@ cdef inline Probability softmax_at_label(Row* row, Softmax* f) noexcept nogil:
     """The label's probability, from one pass: its own logit serves as the shift, unless it is far
     below the largest. Of the other classes, `f` then gives p, and q if a Hessian is wanted."""
     cdef Probability label
-    cdef Vec z = capped(row, at_label(row)), best_rival, shift, own
-    cdef Vec rivals = sum_rivals(row, z, False, &best_rival), max_logit = vmax(best_rival, z)
-    cdef Mask far = not_below(max_logit - z, 40 / row.inv_temperature)
-    if likely(not any_lane(counted(row, far))):
+    cdef Vec z = capped(row, at_label(row)), best_rival = 0, rivals = 0, max_logit = z, shift, own
+    cdef double reach = 40 / row.inv_temperature
+    cdef bint is_far = False
+    if unlikely(row.panel.batch.was_far) and not row.replay:  # a look is cheaper than a wasted pass
+        max_logit = tile_max_of(row, row.logits)
+        is_far = any_lane(counted(row, not_below(max_logit - z, reach)))
+    if likely(not is_far):
+        rivals = sum_rivals(row, z, False, &best_rival)
+        max_logit = vmax(best_rival, z)
+        is_far = any_lane(counted(row, not_below(max_logit - z, reach)))
+    if not row.replay:
+        row.panel.batch.was_far = is_far
+    if likely(not is_far):
         f[0] = finite_softmax_from(z, rivals)
         label.p, label.log_p = f.inverse, 0 - f.log_sum
     else:
-        shift = where(far, max_logit, z)
-        rivals = sum_rivals(row, shift, True, NULL)
+        shift = where(max_logit - z < reach, z, max_logit)
+        rivals = sum_rivals(row, shift, True, &best_rival)
         own = exp_of_difference(difference(z, shift), row.rate)
         f[0] = softmax_from(shift, rivals + (own - 1))
         label.p = own * f.inverse

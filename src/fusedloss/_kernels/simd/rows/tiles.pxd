@@ -3,8 +3,8 @@
 # a tree that depends on their number alone.
 
 from ...job cimport (
-    CHECKS_TARGET, COMPUTE, DISTRIBUTIONS, GRAD, HESS, ON_PROBABILITIES, PREDICTION, TARGET, Job,
-    Loop, Operand, Plan, has, has_target_rows, has_trait, parts,
+    CHECKS_TARGET, COMPUTE, DISTRIBUTIONS, GRAD, HESS, ON_PROBABILITIES, PREDICTION,
+    REREADS_SOFTMAX, TARGET, Job, Loop, Operand, Plan, has, has_target_rows, has_trait, parts,
 )
 from ...totals cimport refuse
 from ..math cimport exp_nonpositive
@@ -15,8 +15,8 @@ from ..vec cimport (
     LANES, MAX_LANES, Mask, Vec, finish_streams, keep_if, load, muladd, real, vmax, vmin, where,
 )
 from .panel cimport (
-    ADD, ARGMAX, BUFFERS, LOOKAHEAD, MAXIMUM, MAX_TOTALS, NO_TOTAL, SOFTMAX, Fetch, Panel,
-    PassTotals, Replay,
+    ADD, ALSO_FIRST_PASS, ARGMAX, BUFFERS, FETCHES, FIRST_PASS, LOOKAHEAD, MAXIMUM, MAX_TOTALS,
+    NO_TOTAL, SECOND_PASS, SOFTMAX, WRITING_PASS, Fetch, Panel, PassTotals, Replay,
 )
 from .plan cimport (
     WAVE, LongRowTotals, Scratch, buffers_bytes, has_outer_classes, rows_in_line, streams_grad,
@@ -50,11 +50,18 @@ cdef inline void stage(const Panel* p, int role) noexcept nogil:
         j = stop
 
 
-cdef inline int other_operand(const Job* job) noexcept nogil:
-    """The one that is prefetched beside the prediction."""
-    if has_target_rows(job):
-        return TARGET
-    return GRAD if has(job, GRAD) and not streams_grad(job) else PREDICTION
+cdef inline int fetched_in(const Job* job, int when) noexcept nogil:
+    """Spreads the operands over the passes, so that memory is never idle. −1 stands for none."""
+    cdef int grad = GRAD if has(job, GRAD) and not streams_grad(job) else -1
+    if when == FIRST_PASS:
+        return PREDICTION
+    if not has_target_rows(job):
+        return grad if when == ALSO_FIRST_PASS else -1
+    if when == WRITING_PASS:
+        return grad
+    cdef bint has_second = (job.plan.transposed and job.stage >= COMPUTE
+                            and has_trait(job, CHECKS_TARGET | REREADS_SOFTMAX))
+    return TARGET if has_second == (when == SECOND_PASS) else -1
 
 
 cdef inline bint checks_target_first(const Job* job) noexcept nogil:
@@ -74,17 +81,18 @@ cdef inline void plan_fetches(Panel* p, bint fetches) noexcept nogil:
     cdef const Operand* x
     cdef int n, role
     cdef bint is_tiled = job.plan.tiles > 1
-    for n in range(2):
-        role = other_operand(job) if n else PREDICTION
+    for n in range(FETCHES):
+        role = fetched_in(job, n) if fetches else -1
+        if role < 0:
+            p.along[n] = p.later[n] = Fetch(&p.batch.address[<int>PREDICTION][0], 0, 0)
+            continue
         x = &job.operand[role]
         p.later[n].addresses = p.batch.address[role] + (0 if is_tiled else lines_ahead(job))
         p.later[n].offset = (p.first + p.width) * x.class_stride if is_tiled else 0
         p.later[n].step = x.class_stride * (1 if job.plan.transposed and has_outer_classes(x)
                                             else LANES)
-        if not fetches or n and role == PREDICTION:
-            p.later[n] = Fetch(&p.batch.address[<int>PREDICTION][0], 0, 0)
         p.along[n] = p.later[n]
-        if p.later[n].step and not p.buffer[role] and p.width * sizeof(real) > 4 * LEAD:
+        if not p.buffer[role] and p.width * sizeof(real) > 4 * LEAD:
             p.along[n] = Fetch(&p.batch.address[role][0], p.first * sizeof(real) + LEAD,
                                sizeof(Vec))
 
