@@ -24,8 +24,10 @@ def assert_within(result, exact, bound, what="result", dtype=None):
     """Hold `result` to an error bound in epsilons: one number, or one for each sample."""
     errors = exact.errors(result, dtype)
     bound = np.broadcast_to(np.transpose(bound), errors.T.shape).T
-    worst = np.unravel_index(np.argmax(errors / bound), errors.shape)
-    assert errors[worst] <= bound[worst], (
+    if (errors <= bound).all():
+        return
+    worst = np.unravel_index(np.argmax(np.where(errors <= bound, 0, errors)), errors.shape)
+    raise AssertionError(
         f"{what}{list(map(int, worst))} is {np.asarray(result)[worst]!r}, not "
         f"{exact.high[worst]!r}: {errors[worst]:.3g} epsilons off, and {bound[worst]:.3g} allowed"
     )
@@ -42,7 +44,11 @@ def assert_close(result, expected, dtype=np.float64, floor=0.0):
     assert np.shape(result) == np.shape(expected)
     expected, tolerance = np.asarray(expected, np.float64), 64 * float(np.finfo(dtype).eps)
     size = np.max(np.abs(expected), initial=0, where=np.isfinite(expected))
-    np.testing.assert_allclose(result, expected, rtol=tolerance, atol=tolerance * (size + floor))
+    atol = tolerance * (size + floor)
+    with np.errstate(all="ignore"):
+        if (np.abs(result - expected) < atol).all():  # stricter than what follows, and far quicker
+            return
+    np.testing.assert_allclose(result, expected, rtol=tolerance, atol=atol)
 
 
 def assert_all_close(results, expected, dtype=np.float64):

@@ -1,5 +1,8 @@
 """Fixtures and Hypothesis profiles. `--hypothesis-profile=long` makes a long, unseeded run."""
 
+import gc
+import os
+
 import pytest
 from checks import ISAS, using_isa
 from hypothesis import HealthCheck, settings
@@ -16,6 +19,23 @@ settings.register_profile(
     "long", settings.get_profile("quick"), max_examples=2000, derandomize=False, print_blob=True
 )
 settings.load_profile("quick")
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_setupnodes():
+    """With a process for each core, the libraries' threads would only wait for one another."""
+    os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """The tests and the libraries last to the end, so the garbage collector may pass them over."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 @pytest.fixture(params=ISAS)

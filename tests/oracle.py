@@ -37,7 +37,7 @@ class Exact(NamedTuple):
         assert result.shape == self.high.shape
         with np.errstate(all="ignore"):
             distance = np.abs(result - self.high - self.low)
-            errors = np.nan_to_num(distance / self.scale / float(info.eps), nan=np.inf)
+            errors = np.fmin(distance / self.scale / float(info.eps), np.inf)
         overflowed = (np.abs(self.high) > info.max) & (result == np.copysign(np.inf, self.high))
         return np.where(overflowed | (distance <= ALWAYS_ALLOWED[dtype]), 0.0, errors)
 

@@ -3,6 +3,7 @@
 import pickle
 import subprocess
 import sys
+from unittest import SkipTest
 
 import lightgbm
 import numpy as np
@@ -17,7 +18,7 @@ from sklearn.base import clone
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
-from sklearn.utils.estimator_checks import check_estimator
+from sklearn.utils.estimator_checks import check_estimator, estimator_checks_generator
 
 import fusedloss as fl
 from fusedloss.integrations import lightgbm as fused_lightgbm
@@ -29,7 +30,7 @@ from fusedloss.losses.custom import Custom
 
 class Library:
     def ours(self, loss, **params):
-        kind = "Regressor" if loss and loss.takes in ("values", "log_means") else "Classifier"
+        kind = "Regressor" if loss and loss.is_regression else "Classifier"
         return getattr(self.adapter, kind)(loss, **self.settings | params)
 
     def stock(self, kind, **params):
@@ -391,12 +392,18 @@ def test_errors_name_the_cause(library):
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("kind", ["Regressor", "Classifier"])
 def test_scikit_learns_checks_that_the_boosters_own_estimator_passes(library, kind):
-    def failures(estimator):
-        results = check_estimator(estimator, on_fail=None)
-        return {result["check_name"] for result in results if result["status"] == "failed"}
-
     ours = getattr(library.adapter, kind)(**library.settings | {"n_estimators": 15})
-    assert failures(ours) <= failures(library.stock(kind, n_estimators=15))
+    results = check_estimator(ours, on_fail=None)
+    failed = {result["check_name"] for result in results if result["status"] == "failed"}
+    for stock, check in estimator_checks_generator(library.stock(kind, n_estimators=15)):
+        if check.func.__name__ in failed:
+            try:
+                check(stock)
+            except SkipTest:
+                pass
+            except Exception:
+                failed.remove(check.func.__name__)
+    assert not failed
 
 
 def test_the_hooks_need_no_scikit_learn():

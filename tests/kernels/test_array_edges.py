@@ -13,6 +13,7 @@ from inputs import ordinary
 import fusedloss as fl
 
 posix_only = pytest.mark.skipif(os.name != "posix", reason="relies on mprotect")
+LIBC = ctypes.CDLL(None) if os.name == "posix" else None
 
 
 def fenced(x, at_end=True, order="C"):
@@ -22,7 +23,7 @@ def fenced(x, at_end=True, order="C"):
     memory = np.frombuffer(mmap.mmap(-1, room + 2 * page), np.uint8)
     for fence in (memory, memory[-page:]):
         address, size = ctypes.c_void_p(fence.ctypes.data), ctypes.c_size_t(page)
-        assert ctypes.CDLL(None).mprotect(address, size, 0) == 0
+        assert LIBC.mprotect(address, size, 0) == 0
     start = page + (room - x.nbytes) * at_end
     copy = memory[start : start + x.nbytes].view(x.dtype).reshape(x.shape, order=order)
     copy[...] = x
@@ -52,6 +53,7 @@ def test_nothing_outside_an_array_is_touched(case, dtype, isa):
         z, y = ordinary(case, shape, dtype, soft=i % 3 == 0)
         weight = np.arange(1, len(z) + 1, dtype=dtype)
         expected = case.loss().value_grad_hess(z, y, sample_weight=weight)
+        unweighted = case.loss()(z, y)
         for place in PLACES:
             inputs = [fenced(x, *place) for x in (z, y)]
             weights, grad, hess = (fenced(x, *place) for x in (weight, z, z))
@@ -59,7 +61,7 @@ def test_nothing_outside_an_array_is_touched(case, dtype, isa):
                 *inputs, sample_weight=weights, grad_out=grad, hess_out=hess
             )
             assert_all_close(results, expected, dtype)
-            assert_close(case.loss()(*inputs), case.loss()(z, y), dtype)
+            assert_close(case.loss()(*inputs), unweighted, dtype)
 
 
 @posix_only

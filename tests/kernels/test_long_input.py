@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from catalogue import every_float, every_loss
-from checks import assert_all_close, assert_close
+from checks import ISAS, assert_all_close, assert_close, using_isa
 from inputs import fortran, ordinary, strided
 
 import fusedloss as fl
@@ -16,23 +16,29 @@ TERRACE = 140_000  # a row of four is cut into tiles
 
 
 @every_loss(lambda case: case.name in ("mse", "mae", "huber", "pinball", "hinge"))
-def test_a_streamed_gradient_has_each_element(case, dtype, isa):
+def test_a_streamed_gradient_has_each_element(case, dtype):
+    """The reference takes far longer than the kernels, so one serves every instruction set."""
     z, y = ordinary(case, (STREAMED,), dtype)
     losses, grad = case.reference(z, y, reduction="none")
-    assert_all_close(case.loss().value_and_grad(z, y, reduction="none"), (losses, grad), dtype)
-    value, _ = case.loss().value_and_grad(z, y, reduction="sum", grad_out=z)
-    assert_all_close((value, z), (losses.sum(dtype=np.float64), grad), dtype)
+    for isa in ISAS:
+        with using_isa(isa):
+            results = case.loss().value_and_grad(z, y, reduction="none")
+            value, _ = case.loss().value_and_grad(own := z.copy(), y, reduction="sum", grad_out=own)
+        assert_all_close(results, (losses, grad), dtype)
+        assert_all_close((value, own), (losses.sum(dtype=np.float64), grad), dtype)
 
 
-def test_a_streamed_gradient_with_weights_and_a_wide_target(dtype, isa):
+def test_a_streamed_gradient_with_weights_and_a_wide_target(dtype):
     rng = np.random.default_rng(0)
     z, weight = rng.random((2, STREAMED), dtype)
     z[::3], weight[::3] = np.nan, 0
     for y in (rng.random(STREAMED, dtype), rng.random(STREAMED)):
-        results = fl.Huber().value_and_grad(z, y, sample_weight=weight)
-        functions = (reference.huber, reference.huber_grad)
-        assert_all_close(results, [f(z, y, sample_weight=weight) for f in functions], dtype)
-        assert fl.huber(z, y, sample_weight=weight) == results[0]
+        expected = [f(z, y, sample_weight=weight) for f in (reference.huber, reference.huber_grad)]
+        for isa in ISAS:
+            with using_isa(isa):
+                results = fl.Huber().value_and_grad(z, y, sample_weight=weight)
+                assert fl.huber(z, y, sample_weight=weight) == results[0]
+            assert_all_close(results, expected, dtype)
 
 
 @pytest.mark.parametrize("bad", [-1, np.nan, np.inf])
@@ -68,10 +74,13 @@ def test_a_streamed_output_may_start_anywhere(classes, offset, dtype, isa):
 
 @every_loss(lambda case: case.has_classes and case.name != "gaussian_nll")
 @pytest.mark.parametrize(("shape", "layout"), [((1, 600_001), np.copy), ((17, 17_001), fortran)])
-def test_rows_of_many_tiles(case, shape, layout, dtype, isa):
+def test_rows_of_many_tiles(case, shape, layout, dtype):
     z, y = ordinary(case, shape, dtype)
-    results = case.loss().value_and_grad(layout(z), layout(y), reduction="none")
-    assert_all_close(results, case.reference(np.float64(z), y, reduction="none"), dtype)
+    expected = case.reference(np.float64(z), y, reduction="none")
+    for isa in ISAS:
+        with using_isa(isa):
+            results = case.loss().value_and_grad(layout(z), layout(y), reduction="none")
+        assert_all_close(results, expected, dtype)
 
 
 def test_more_tiles_than_one_wave(dtype):

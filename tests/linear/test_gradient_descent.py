@@ -1,5 +1,5 @@
 import re
-import subprocess
+import runpy
 import sys
 from pathlib import Path
 
@@ -192,9 +192,11 @@ def test_bad_options_are_named(bad):
         fl.gradient_descent(fl.LinearRisk(*DIABETES, fl.MSE()), **bad)
 
 
-def test_the_training_example(tmp_path):
+def test_the_training_example(tmp_path, monkeypatch, capsys):
     script, plot = Path(__file__).parents[2] / "examples" / "train_linear.py", tmp_path / "plot.png"
-    printed = subprocess.check_output([sys.executable, script, plot], text=True)
+    monkeypatch.setattr(sys, "argv", [str(script), str(plot)])
+    runpy.run_path(str(script), run_name="__main__")
+    printed = capsys.readouterr().out
     ends = dict(re.findall(r"(.*): accuracy .* ([\d.]+)% at the end", printed))
     assert float(ends["logistic"]) > 80
     assert float(ends["MSE of a sigmoid"]) < 5

@@ -115,15 +115,17 @@ def test_weighted_reductions(case, dtype, reduction, isa):
 
 
 @every_loss()
-def test_long_sums_do_not_drift(case, dtype, isa):
+def test_long_sums_do_not_drift(case, dtype):
     """Equal terms all round the same way, which is the worst case for a running sum."""
     count = 3_000_001
     z, y = ordinary(case, (8, 2) if case.has_rows else (8,), dtype)
     value = case.exact(z, y)[0]
     k = np.argmax(value.high)
-    many = (np.broadcast_to(x[k], (count, *x.shape[1:])).copy() for x in (z, y))
-    mean = case.loss()(*many)
-    assert_within(mean, value.map(lambda x: x[k]), case.bound(z, y)[k] + SUM_ALLOWANCE, dtype=dtype)
+    many = [np.repeat(x[[k]], count, axis=0) for x in (z, y)]
+    bound = case.bound(z, y)[k] + SUM_ALLOWANCE
+    for isa in ISAS:
+        with using_isa(isa):
+            assert_within(case.loss()(*many), value.map(lambda x: x[k]), bound, dtype=dtype)
 
 
 def test_a_long_sum_of_weights_does_not_drift(dtype, isa):
