@@ -13,6 +13,7 @@ from fusedloss.losses import BY_NAME
 
 torch = pytest.importorskip("torch")
 
+from torch.autograd import forward_ad  # noqa: E402
 from torch.fx.experimental.proxy_tensor import make_fx  # noqa: E402
 
 from fusedloss.integrations.torch import _modes, _operator, cross_entropy, module  # noqa: E402
@@ -99,6 +100,16 @@ def test_a_graph_computes_on_new_input(tracer, case):
     traced = TRACERS[tracer](criterion, sample(6))
     inputs = sample(6 if tracer == "strict export" else 7)
     check(outcome(traced, inputs), outcome(criterion, inputs))
+
+
+@pytest.mark.parametrize("tracer", [name for name in TRACERS if name != "compile"])
+def test_a_graph_refuses_forward_mode(tracer):
+    graph = TRACERS[tracer](module(fl.SoftmaxFocal()), labelled(6))
+    x, y = (tensor.detach() for tensor in labelled(6))
+    with pytest.raises(RuntimeError, match="no forward-mode derivative"):
+        torch.func.jvp(lambda z: graph(z, y), (x,), (x,))
+    with forward_ad.dual_level(), pytest.raises(RuntimeError, match="no forward-mode derivative"):
+        graph(forward_ad.make_dual(x, x), y)
 
 
 def test_a_traced_step_computes_new_gradients():

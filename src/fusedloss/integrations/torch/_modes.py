@@ -43,10 +43,15 @@ def is_eager(tensors: tuple[Tensor | None, ...]) -> bool:
         or (has_torch_function(tensors) and _is_tracing_above_dispatch())
     ):
         return False
-    for tensor in tensors:
+    return not has_tangent(tensors)
+
+
+def has_tangent(tensors: tuple[Tensor | None, ...]) -> bool:
+    """Whether a forward-mode derivative is being taken."""
+    for tensor in tensors:  # noqa: SIM110  # a generator would slow a tiny call
         if tensor is not None and unpack_dual(tensor).tangent is not None:
-            return False
-    return True
+            return True
+    return False
 
 
 def _is_tracing_above_dispatch() -> bool:

@@ -13,7 +13,7 @@ from torch import Tensor
 
 import fusedloss as fl
 from fusedloss.integrations.torch._jobs import WORKING_TYPE, Job, LinearJob, Tensors
-from fusedloss.integrations.torch._modes import is_exporting_or_tracing
+from fusedloss.integrations.torch._modes import has_tangent, is_exporting_or_tracing
 
 AnyLoss = fl.Loss | fl.LinearCrossEntropy
 Outputs = tuple[Tensor, Tensor, Tensor, Tensor]
@@ -156,3 +156,18 @@ class _Transformable(torch.autograd.Function):
 
 _operator.register_autograd(_Transformable.backward, setup_context=_Transformable.setup_context)
 _operator.register_vmap(_Transformable.vmap)
+_with_autograd = torch.library.get_kernel("fusedloss::value_and_grads", "AutogradCPU")
+
+
+def _refuse_forward_mode(keys: torch.DispatchKeySet, *arguments: Any) -> Any:
+    """PyTorch drops the tangents at a custom operator, so a graph's derivative would be 0."""
+    if has_tangent(arguments[:6]):
+        raise NotImplementedError(
+            f"module({_loss(arguments[6])!r}) has no forward-mode derivative (jvp); the drop-ins"
+            " have one"
+        )
+    return _with_autograd.call_boxed(keys, *arguments)
+
+
+_LIBRARY = torch.library.Library("fusedloss", "IMPL")
+_LIBRARY.impl("value_and_grads", _refuse_forward_mode, "AutogradCPU", with_keyset=True)
