@@ -6,15 +6,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fusedloss._arrays import as_numbers
+from fusedloss._samples import is_ignored, spread
 from fusedloss._softmax import SoftmaxStats, row_statistics
-from fusedloss.evaluation.layout import Shape, sample_axes
+from fusedloss.evaluation.layout import sample_axes
 from fusedloss.losses import Loss
-
-
-def by_sample(array: NDArray[Any], shape: Shape) -> NDArray[Any]:
-    """Labels or weights that are known to fit, spread over the samples' shape."""
-    leading = (*array.shape, *[1] * len(shape))[: len(shape)]
-    return np.broadcast_to(as_numbers(array).reshape(leading), shape)
 
 
 def are_labels(target: NDArray[Any], logits: NDArray[Any]) -> bool:
@@ -32,13 +27,14 @@ def label_stats(
     """The statistics of arguments that the loss has checked, and the weights, 0 if ignored."""
     assert loss.class_axis is not None
     shape = tuple(logits.shape[axis] for axis in sample_axes(loss, logits.ndim))
-    labels, weight = by_sample(labels, shape), None
+    labels, weight = spread(as_numbers(labels), shape), None
     if sample_weight is not None:
-        weight = by_sample(sample_weight, shape).astype(np.float64)
+        weight = spread(as_numbers(sample_weight), shape).astype(np.float64)
         labels = np.where(weight > 0, labels, 0)  # a sample of weight 0 may hold anything
     options = loss.class_axis, loss.temperature, loss.softcap, loss.ignore_index
     stats = row_statistics(logits, labels, *options, threads)
     if loss.ignore_index is not None:
-        is_ignored = labels == np.float64(loss.ignore_index)  # not rounded to the labels' type
-        weight = np.where(is_ignored, 0.0, 1.0 if weight is None else weight)
+        weight = np.where(
+            is_ignored(labels, loss.ignore_index), 0.0, 1.0 if weight is None else weight
+        )
     return stats, weight

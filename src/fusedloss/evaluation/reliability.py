@@ -11,10 +11,11 @@ from fusedloss._arrays import Array, as_numbers, working_type
 from fusedloss._errors import integer
 from fusedloss._kernels.bins import sum_by_bin
 from fusedloss._kernels.faults import weights_out_of_range
+from fusedloss._samples import spread
 from fusedloss._softmax import row_statistics
 from fusedloss.evaluation.batch import Batch
 from fusedloss.evaluation.driver import Summary, data_set, summarize
-from fusedloss.evaluation.label_stats import are_labels, by_sample, label_stats
+from fusedloss.evaluation.label_stats import are_labels, label_stats
 from fusedloss.losses import Loss
 from fusedloss.losses.binary import Logistic
 
@@ -76,8 +77,8 @@ def _forecasts(
     loss.check(prediction, target, weight)
     if loss.class_axis is None:
         predicted, shape = _probability(loss, prediction, threads), prediction.shape
-        weight = None if weight is None else by_sample(weight, shape)
-        return predicted, by_sample(target, shape), weight
+        weight = None if weight is None else spread(as_numbers(weight), shape)
+        return predicted, spread(as_numbers(target), shape), weight
 
     has_many = prediction.shape[loss.class_axis] > 2
     if has_many and loss.takes == "logits" and are_labels(target, prediction):  # in one pass
@@ -104,8 +105,8 @@ def _class_1(loss: Loss, prediction: NDArray[Any], target: NDArray[Any]) -> tupl
     """Its probability by the prediction, and by the target."""
     predicted = loss.inverse_link(prediction).take(1, loss.class_axis)
     if are_labels(target, prediction):
-        return predicted, by_sample(target, predicted.shape)
-    shares = by_sample(target, prediction.shape)
+        return predicted, spread(as_numbers(target), predicted.shape)
+    shares = spread(as_numbers(target), prediction.shape)
     shares = loss.inverse_link(shares) if "scores" in loss.targets else shares
     return predicted, shares.take(1, loss.class_axis)
 

@@ -12,6 +12,7 @@ from fusedloss._kernels.numbering import Numbering
 from fusedloss._kernels.results import PerSample
 from fusedloss._kernels.sums import Table
 from fusedloss._kernels.tallies import columns_of
+from fusedloss._samples import aligned
 from fusedloss.evaluation.batch import Batch
 from fusedloss.evaluation.driver import Summary
 from fusedloss.evaluation.keys import MISSING, Keys, as_keys
@@ -197,14 +198,13 @@ class Totals(Summary):
 
 
 def _if_meant(loss: Loss, accuracy: Any, perplexity: Any) -> tuple[Any, Any]:
-    is_regression = loss.takes in ("values", "log_means")
-    return None if is_regression else accuracy, perplexity if loss.is_log_likelihood else None
+    return None if loss.is_regression else accuracy, perplexity if loss.is_log_likelihood else None
 
 
 def _number(keys: Keys, name: str, block: Batch, samples: PerSample) -> Numbers:
     """The numbers of the block's keys, in a shape that broadcasts to its samples."""
     given, shape = as_keys(block.arrays[name], name), block.shape or (1,)
-    numbers = keys.number(given).reshape((*given.shape, *[1] * len(shape))[: len(shape)])
+    numbers = aligned(keys.number(given).reshape(given.shape), len(shape))
     if given.dtype.kind not in "biu" and MISSING in numbers:
         counts = np.True_ if samples.weight is None else samples.weight.reshape(shape) > 0
         if (faults := np.argwhere((numbers == MISSING) & counts)).size:

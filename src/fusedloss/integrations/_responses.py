@@ -98,7 +98,7 @@ def _margins(model: Any, X: Any) -> Array:
 
 
 def _wraps_pairwise_model(model: Any) -> bool:
-    inner = getattr(model, "estimator", None) or getattr(model, "final_estimator", None)
+    inner: Any = getattr(model, "estimator", None) or getattr(model, "final_estimator", None)
     params = inner.get_params() if hasattr(inner, "get_params") else {}
     return any(x == "ovo" for name, x in params.items() if name.endswith("decision_function_shape"))
 
@@ -114,7 +114,7 @@ def _logits(loss: fl.Loss, model: Any, X: Any) -> Array:
     if (probabilities.min() < 1e-4 or not is_plain) and hasattr(model, "decision_function"):
         margins = _margins(model, X)
         if margins.shape == probabilities.shape:
-            links = [fl.softmax] if is_plain else [fl.softmax, loss.inverse_link]
+            links: list[Any] = [fl.softmax] if is_plain else [fl.softmax, loss.inverse_link]
             if any(abs(link(margins) - probabilities).max() < 1e-6 for link in links):
                 return margins
     return _log(probabilities, "predict_proba")

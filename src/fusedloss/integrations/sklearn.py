@@ -36,7 +36,7 @@ class Scorer(BaseEstimator):
         self, estimator: Any, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None
     ) -> float:
         loss = self.loss
-        if loss.takes in ("values", "log_means"):
+        if loss.is_regression:
             return -loss(predictions(loss, estimator, X), y, sample_weight=sample_weight)
         return -_classification_loss(loss, estimator, X, y, sample_weight)
 

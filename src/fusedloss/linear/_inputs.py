@@ -8,7 +8,6 @@ from numpy.typing import NDArray
 
 from .._arrays import Array, as_array, as_numbers
 from .._errors import BadValue
-from ..losses import Loss
 
 Vector = NDArray[np.float64]
 
@@ -52,21 +51,6 @@ def row_blocks(
     for rows in row_ranges(len(matrix), matrix.shape[1] + outputs, dtype):
         block = as_numbers(matrix[rows])
         yield rows, block if is_plain(block, dtype) else block.astype(dtype)
-
-
-def per_sample(values: NDArray[Any], shape: tuple[int, ...]) -> NDArray[Any]:
-    """A view in the given shape of targets or weights that a loss has found to fit it."""
-    padded = (values.shape + (1,) * len(shape))[: len(shape)]
-    return np.broadcast_to(values.reshape(padded), shape)
-
-
-def is_ignored(loss: Loss, labels: NDArray[Any]) -> NDArray[np.bool_]:
-    ignore_index = loss.ignore_index
-    # As a float64, or NumPy would round it to the labels' type.
-    ignored: NDArray[np.bool_] = labels == np.float64(
-        np.nan if ignore_index is None else ignore_index
-    )
-    return ignored
 
 
 def stand_in(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:

@@ -57,7 +57,7 @@ class BoundLinearCrossEntropy(Loss):
         """The probabilities of the classes, from hidden states."""
         return self.on_logits.inverse_link(self.logits(scores))
 
-    def best_constant(self, target: ArrayLike, **_: Any) -> NoReturn:  # type: ignore[override]
+    def best_constant(self, target: ArrayLike, **_: Any) -> NoReturn:
         raise TypeError(
             "a bound LinearCrossEntropy scores hidden states; to fit logits, use"
             " SoftmaxCrossEntropy"

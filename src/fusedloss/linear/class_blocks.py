@@ -25,7 +25,8 @@ def are_faster(loss: SoftmaxCrossEntropy, layer: Layer, samples: Samples) -> boo
 
 
 def width(layer: Layer) -> int:
-    return math.ceil(layer.classes / math.ceil(layer.classes / WIDEST))
+    classes: int = layer.classes
+    return math.ceil(classes / math.ceil(classes / WIDEST))
 
 
 def score(loss: SoftmaxCrossEntropy, layer: Layer, tile: Tile, room: Array) -> PerSample:

@@ -10,18 +10,12 @@ from numpy.typing import ArrayLike, NDArray
 from .._arrays import Array, as_array, as_numbers, working_type
 from .._errors import BadValue, flag
 from .._kernels.faults import weights_out_of_range
+from .._samples import is_ignored, spread
 from .._tables import column_names, match_target
 from ..losses import Loss
 from ..losses.checks import check_loss, check_takes_raw_scores
 from ._design import Design
-from ._inputs import (
-    Vector,
-    finite_float64,
-    is_ignored,
-    per_sample,
-    require_finite,
-    stand_in,
-)
+from ._inputs import Vector, finite_float64, require_finite, stand_in
 from .penalty import Penalty
 
 
@@ -116,7 +110,7 @@ class LinearRisk:
         if weights.shape not in ((), (samples,), (samples, 1)):
             raise ValueError(f"sample_weight has shape {weights.shape}; it needs ({samples},)")
         weights = as_numbers(weights)
-        counted = per_sample(weights, (samples,)) != 0
+        counted = spread(weights, (samples,)) != 0
 
         self._outputs = self._count_outputs(y, counted)
         try:
@@ -136,7 +130,7 @@ class LinearRisk:
         self._loss, weights, self._denominator = _rescaled(self._loss, weights, self._denominator)
         self._weights = None
         if sample_weight is not None:
-            self._weights = per_sample(weights, (samples,)).astype(self.dtype)
+            self._weights = spread(weights, (samples,)).astype(self.dtype)
 
     def _count_outputs(self, y: NDArray[Any], counted: NDArray[np.bool_]) -> int:
         if y.ndim == 2 and y.shape[1] > 1:
@@ -144,7 +138,7 @@ class LinearRisk:
         if self._loss.columns or self._loss.class_axis is None:
             return self._loss.columns or 1
         labels = as_numbers(y).reshape(-1)[counted]
-        labels = labels[np.isfinite(labels) & ~is_ignored(self._loss, labels)]
+        labels = labels[np.isfinite(labels) & ~is_ignored(labels, self._loss.ignore_index)]
         if labels.size and not labels.any():
             raise ValueError("every label in y is 0, but a loss over classes needs at least two")
         return max(int(labels.max(initial=0)) + 1, 2)

@@ -9,8 +9,9 @@ from numpy.typing import NDArray
 
 from .._arrays import Array, as_array, as_numbers
 from .._kernels.faults import weights_out_of_range
+from .._samples import is_ignored, spread
 from ..losses import Loss
-from ._inputs import is_ignored, per_sample, stand_in
+from ._inputs import stand_in
 from .layer import Layer
 
 # Each tile streams the whole weight through BLAS, so taller tiles are faster, up to a point.
@@ -46,8 +47,8 @@ class Samples:
         if self.divisor and not 0 < 1 / self.divisor < math.inf:
             raise weights_out_of_range(self.divisor)
         self.has_labels = target.shape[: logits.ndim] != logits.shape
-        self.target = per_sample(target, self.shape if self.has_labels else logits.shape)
-        self.weights = per_sample(weights, self.shape)
+        self.target = spread(target, self.shape if self.has_labels else logits.shape)
+        self.weights = spread(weights, self.shape)
 
     def height(self, width: int, budget: int) -> int:
         """How many rows of `width` logits fit in `budget` bytes, with all that goes with them."""
@@ -69,7 +70,7 @@ class Samples:
     def _counts(self, flat: slice) -> NDArray[np.bool_]:
         counts: NDArray[np.bool_] = as_numbers(self.weights.flat[flat]) != 0
         if self.has_labels:
-            counts &= ~is_ignored(self.loss, as_numbers(self.target.flat[flat]))
+            counts &= ~is_ignored(as_numbers(self.target.flat[flat]), self.loss.ignore_index)
         return counts
 
     def _tile(self, flat: NDArray[np.intp]) -> Tile:

@@ -127,6 +127,11 @@ class Loss:
         return len(lists[0]) if lists else None
 
     @property
+    def is_regression(self) -> bool:
+        """Whether the prediction stands for a number rather than a class, and has no accuracy."""
+        return self.takes in ("values", "log_means")
+
+    @property
     def is_log_likelihood(self) -> bool:
         """Whether exp of the mean is a perplexity."""
         return False
@@ -295,7 +300,7 @@ class Loss:
         hits: bool = True,
     ) -> Tally:
         """The sums that a summary of a data set is made from, from one pass."""
-        hits = hits and self.takes not in ("values", "log_means")
+        hits = hits and not self.is_regression
         return self._evaluator.tally(prediction, target, sample_weight, threads, hits)
 
     def per_sample(
@@ -308,7 +313,7 @@ class Loss:
         hits: bool = True,
     ) -> PerSample:
         """Each sample's terms of those sums."""
-        hits = hits and self.takes not in ("values", "log_means")
+        hits = hits and not self.is_regression
         return self._evaluator.per_sample(prediction, target, sample_weight, threads, hits)
 
     def check(

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from .._arrays import as_array, as_numbers
 from .._errors import BadValue, integer
+from .._samples import is_ignored, spread
 
 if TYPE_CHECKING:
     from .base import Loss
@@ -50,7 +51,7 @@ class ConstantFit:
         """The weighted mean of each column, for values in the target's shape."""
         first, weight = values[0], self.weight
         if weight is not None:
-            weight = _spread(weight, values.shape)
+            weight = spread(weight, values.shape)
             weight = np.where(weight.any(axis=0), weight, 1)
         mean = np.average(values, axis=0, weights=weight)
         return np.where((values == first).all(axis=0), first, mean)  # without rounding
@@ -87,7 +88,7 @@ class ConstantFit:
             self.shape = (*(self.shape[:-1] if self.shape[-1:] == (1,) else self.shape), columns)
         samples = (*y.shape[:1], *self.shape)
         self._check(samples, y, weight, 0.5)
-        self._keep(_spread(y, samples), weight, samples, (-1, math.prod(self.shape)))
+        self._keep(spread(y, samples), weight, samples, (-1, math.prod(self.shape)))
 
     def _keep_rows(
         self, y: NDArray[Any], weight: NDArray[Any] | None, axis: int, classes: int | None
@@ -101,16 +102,14 @@ class ConstantFit:
                 self.target, self.weight = self.target_mean()[None], None
         else:
             y = y[:, 0] if y.shape[1:] == (1,) else y
-            counted = np.ones(y.shape, bool)
-            if self.loss.ignore_index is not None:
-                counted = y != np.float64(self.loss.ignore_index)
+            counted = ~is_ignored(y, self.loss.ignore_index)
             if weight is not None:
                 with suppress(ValueError):  # the check below names a shape that does not fit
-                    counted = counted & (_spread(weight, y.shape) != 0)
+                    counted = counted & (spread(weight, y.shape) != 0)
             classes = classes or max(int(y.max(initial=0, where=counted & np.isfinite(y))) + 1, 2)
             position = axis + y.ndim + 1 if axis < 0 else axis
             self._check((*y.shape[:position], classes, *y.shape[position:]), y, weight, 1 / classes)
-            weight = counted if weight is None else counted * _spread(weight, y.shape)
+            weight = counted if weight is None else counted * spread(weight, y.shape)
             self._keep(y, weight, y.shape, (-1,))
             if "labels" in self.loss.targets:  # such a loss is linear in the one-hot target
                 totals = np.bincount(self.target.astype(np.intp), self.weight, classes)
@@ -129,7 +128,7 @@ class ConstantFit:
         """`samples` are the leading axes of `y`, which are rearranged into the shape `table`."""
         y, self.weight = y.astype(np.float64), None
         if weight is not None:
-            weight = _spread(weight, samples).astype(np.float64)
+            weight = spread(weight, samples).astype(np.float64)
             y[weight == 0] = y[np.unravel_index(weight.argmax(), samples)]
             self.weight = (weight / weight.max()).reshape(table)
         bad = ~np.isfinite(y)
@@ -152,8 +151,3 @@ def _has_class_axis(loss: "Loss", y: NDArray[Any], axis: int, classes: int | Non
     y = np.nan_to_num(y.astype(np.float64), posinf=0, neginf=0)
     one_hot = y.min(initial=0) == 0 and y.sum(axis=axis).max(initial=0) == 1
     return bool(one_hot or (y % 1).any())
-
-
-def _spread(array: NDArray[Any], shape: Shape) -> NDArray[Any]:
-    """A view in the given shape, of an array that lines up with its leading axes."""
-    return np.broadcast_to(array.reshape((array.shape + (1,) * len(shape))[: len(shape)]), shape)

@@ -11,6 +11,7 @@ from .._kernels.faults import weights_out_of_range
 from .._kernels.outputs import as_output, refuse_overlap
 from .._kernels.results import PerSample, Tally
 from .._kernels.tallies import tally_of
+from .._samples import aligned
 from .._tables import match_names
 from .base import ElementwiseLoss, Takes
 from .regression import MSE
@@ -174,11 +175,10 @@ def _outputs(inputs: list[NDArray[Any]], given: dict[str, Any]) -> list[NDArray[
 
 def _blocks(inputs: list[NDArray[Any]], outputs: list[NDArray[Any]]) -> Iterator[tuple[Any, ...]]:
     """The inputs of the samples that count, where those lie in the block, and the outputs."""
-    ndim = inputs[0].ndim  # targets and weights line up with the prediction's leading axes
-    aligned = [array.reshape((array.shape + (1,) * ndim)[:ndim]) for array in inputs]
+    inputs = [aligned(array, inputs[0].ndim) for array in inputs]
     modes: Any = [["readonly"]] * 3 + [["writeonly"]] * len(outputs)
     flags: Any = ["external_loop", "buffered", "zerosize_ok"]
-    with np.nditer([*aligned, *outputs], flags, modes, buffersize=BLOCK) as walk:
+    with np.nditer([*inputs, *outputs], flags, modes, buffersize=BLOCK) as walk:
         for blocks in walk:
             z, y, w = (as_numbers(block).astype(np.float64) for block in blocks[:3])
             counted = slice(None) if w.all() else w != 0

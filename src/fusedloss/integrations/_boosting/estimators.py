@@ -177,7 +177,7 @@ class Task:
 
     def predictions(self, scores: Array) -> Array:
         """What a built-in objective would hand a metric."""
-        if self.loss.takes in ("values", "log_means"):
+        if self.loss.is_regression:
             return self.loss.inverse_link(in_domain(self.loss, scores, self.labels))
         loss = self.loss
         if loss.takes == "margins":

@@ -60,7 +60,7 @@ class Steps:
             # Each leaf then steps by the shift, plus what it would from the shifted scores.
             grad, hess = self._derivatives(in_domain(self.loss, scores + shift, self.labels))
             grad -= shift * hess
-        if self.loss.takes in ("values", "log_means"):
+        if self.loss.is_regression:
             self._clear_thresholds(grad, hess)
         return grad, hess
 

@@ -25,7 +25,7 @@ class Tangent(NamedTuple):
 
 
 class Samples:
-    """A loss with its targets and weights, known only by its values and gradients."""
+    """A loss with its targets and weights, known by its values and gradients."""
 
     def __init__(
         self, loss: Loss, target: NDArray[Any], weights: NDArray[Any] | None, outputs: int
@@ -70,7 +70,9 @@ class Samples:
         return np.where(abs(hessians) < abs(mirrored), hessians, mirrored)
 
     def has_kinks(self) -> bool:
-        """Whether some slope still jumps after bisecting towards where it changes most."""
+        """Whether the loss says so, or a slope still jumps after bisecting towards its bend."""
+        if self.loss.has_kinks:
+            return True
 
         def slope_at(position: Vector) -> Vector:
             return self.slope(self.tangent(position * self.across, self._probed).grad)
