@@ -45,6 +45,7 @@ def test_large_integers_are_subtracted_before_rounding(start, dtype, isa):
     y = np.full(2500, start, dtype)
     z = y + steps.astype(dtype)
     assert_array_equal(fl.mae(z, y, reduction="none"), steps)
+    assert_array_equal(fl.reference.mae(z, y, reduction="none"), steps)
     assert_array_equal(fl.MSE().value_and_grad(y[::-1], z, reduction="sum")[1], -2 * steps)
     assert fl.pinball(z.astype(z.dtype.newbyteorder()), y) == steps.mean() / 2
 

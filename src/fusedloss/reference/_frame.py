@@ -95,7 +95,10 @@ def _paired(z: Array, y: Array, options: Options) -> tuple[Array, Array]:
 
 
 def _minus(z: Array, y: Array) -> Array:
-    """Subtracted before it is rounded to z's type."""
+    """Subtracted before it is rounded to z's working type."""
+    if z.dtype.kind in "iu":  # in two parts, since an integer may have more digits than a double
+        low = np.subtract(z % 2048, y % 2048, dtype=np.float64)
+        return np.asarray(np.subtract(z - z % 2048, y - y % 2048, dtype=np.float64) + low)
     return np.asarray(np.subtract(z, y, dtype=np.result_type(z.dtype, y.dtype)), z.dtype)
 
 
@@ -208,7 +211,9 @@ def _decorator(
             layout = {name: options.pop(name) for name in arranging if name in options}
             class_axis = layout.get("axis", -1) if "axis" in arranging else None
             z, y, weight = match_names(prediction, target, sample_weight, class_axis)
-            z, y = floating(z, "prediction"), numbers(y, "target")
+            z, y = numbers(z, "prediction"), numbers(y, "target")
+            has_long_integers = all(x.dtype.kind in "iu" and x.itemsize == 8 for x in (z, y))
+            z = z if has_long_integers and arrange is _residuals else floating(z)
             with np.errstate(all="ignore"):  # infinities and NaN are results, not accidents
                 samples = arrange(z, y, options, **layout)
                 terms = np.asarray(formula(*samples.arguments, **options))
