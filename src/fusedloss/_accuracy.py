@@ -55,9 +55,7 @@ def accuracy(
                 f"prediction has shape {prediction.shape}, which is not a row of scores for each"
                 f" sample; {_FOR_PREDICTED_LABELS}; {_FOR_ONE_SCORE}"
             )
-        kernel = cached_kernel(
-            "accuracy", _RULES, axis=axis, ignore_index=ignore_index, top_k=top_k
-        )
+        kernel = cached_kernel("accuracy", _RULES, axis, ignore_index, top_k=top_k)
     elif top_k != 1:
         raise ValueError("top_k ranks classes, so it cannot go with a binary threshold")
     else:

@@ -51,15 +51,14 @@ def finite(name: str, value: object, *, open_low: bool = False) -> float:
 
 def integer(name: str, value: Any, low: int | None = None) -> int:
     """An option as an int of at least `low`."""
-    try:
-        checked = operator.index(value)
-    except TypeError:
-        checked = None
-    if checked is None or isinstance(value, bool):
-        raise TypeError(f"{name} must be an integer, not {value!r}")
-    if low is not None and checked < low:
-        raise ValueError(f"{name} must be at least {low}, not {checked}")
-    return checked
+    if type(value) is not int:
+        try:
+            value = operator.index(None if isinstance(value, bool) else value)
+        except TypeError:
+            raise TypeError(f"{name} must be an integer, not {value!r}") from None
+    if low is not None and value < low:
+        raise ValueError(f"{name} must be at least {low}, not {value}")
+    return value
 
 
 def flag(name: str, value: object) -> bool:

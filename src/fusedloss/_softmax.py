@@ -30,7 +30,7 @@ class SoftmaxStats(NamedTuple):
 
 def _per_class(name: str, x: ArrayLike, axis: int) -> Array:
     """A result with an entry for each class, which a kernel writes where a gradient would go."""
-    kernel = cached_kernel(name, _RULES, axis=integer("axis", axis))
+    kernel = cached_kernel(name, _RULES, integer("axis", axis))
     result: Array = kernel.derivatives(x, None, None, "sum", 1)[1]
     return result
 
@@ -42,7 +42,7 @@ def logsumexp(x: ArrayLike, axis: int = -1) -> Array:
     >>> fl.logsumexp([[1000.0, 1000.0]]).round(4)
     array([1000.6931])
     """
-    kernel = cached_kernel("logsumexp", _RULES, axis=integer("axis", axis))
+    kernel = cached_kernel("logsumexp", _RULES, integer("axis", axis))
     result: Array = kernel.value(x, None, None, "none")
     return result if result.ndim else result[()]
 

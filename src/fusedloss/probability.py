@@ -33,7 +33,7 @@ _PAIR_RULES = Rules("q", "p", for_logits=_ADVICE, for_target=_ADVICE)
 def _measure(name: str, p: ArrayLike, q: ArrayLike | None, base: float, axis: int = 0) -> Array:
     pair = name in ("cross_entropy", "kl_divergence")
     prediction, target = (q, p) if pair else (p, None)
-    kernel = cached_kernel(name, _PAIR_RULES if pair else _RULES, axis=axis)
+    kernel = cached_kernel(name, _PAIR_RULES if pair else _RULES, axis)
     nats: Array = kernel.value(prediction, target, None, "none")
     if base is not math.e:
         if finite("base", base, open_low=True) == 1:

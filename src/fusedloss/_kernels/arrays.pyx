@@ -2,6 +2,8 @@
 
 cimport cython
 cimport numpy as cnp
+from cpython.list cimport PyList_GET_ITEM
+from cpython.object cimport PyObject
 
 from .job cimport GRAD, HESS, LOSS, OPERANDS, PREDICTION, TARGET, WEIGHT, Job, has_target_rows
 from .operands cimport describe, find_axes
@@ -85,10 +87,13 @@ cdef class Arrays:
     cdef void describe_to(self, Job* job) noexcept:
         """In the present order of the axes."""
         cdef int role
+        cdef PyObject* array  # counting references to None would take half the time
         for role in range(OPERANDS):
             job.operand[role].data = NULL
-            if role < len(self.by_role) and self.by_role[role] is not None:
-                describe(&job.operand[role], <cnp.ndarray>self.by_role[role], self.axes,
+        for role in range(len(self.by_role)):
+            array = PyList_GET_ITEM(self.by_role, role)
+            if array != <PyObject*>None:
+                describe(&job.operand[role], <cnp.ndarray>array, self.axes,
                          role <= HESS and (role != TARGET or has_target_rows(job)))
 
 

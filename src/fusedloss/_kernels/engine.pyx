@@ -62,7 +62,7 @@ cdef list extremes(weights):
 cdef int output_type(const Call* call, Arrays arrays) noexcept:
     """That of the prediction, unless the target is data like it, and wider."""
     cdef bint is_wider = (call.job.target_kind
-                          and formula_at(call.formula, False).traits & SYMMETRIC
+                          and call.formula.traits & SYMMETRIC
                           and format_of(arrays.by_role[TARGET]) >= FLOAT64)
     return (cnp.NPY_FLOAT if fits_single(format_of(arrays.by_role[PREDICTION])) and not is_wider
             else cnp.NPY_DOUBLE)
@@ -82,11 +82,11 @@ cdef class Kernel:
     each column.
     """
 
-    def __init__(self, str name, rules, *, axis=0, ignore_index=None, class_weight=None,
+    def __init__(self, str name, rules, axis=0, ignore_index=None, *, class_weight=None,
                  temperature=1.0, **options):
         self.name, self.rules, self.names = name, rules, tuple(rules[:2])
         self.formula = find_formula(name)
-        self.traits = formula_at(self.formula, False).traits
+        self.traits = formula_at(self.formula).traits
         if abs(axis) > MAX_AXES:
             raise ValueError(f"axis={axis} is out of range for any array")
         self.axis, self.ignore_index = axis, NAN if ignore_index is None else ignore_index
@@ -188,7 +188,7 @@ cdef class Kernel:
         cdef Job* job = &call.job
         job.options, job.ignore_index, job.counts_hits = self.options, self.ignore_index, False
         job.samples, job.classes, job.streams = samples, classes, False
-        call.formula, call.is_mean, call.in_place = self.formula, False, False
+        call.formula, call.is_mean, call.in_place = formula_at(self.formula), False, False
         call.class_weights[0] = call.class_weights[1] = NULL
         if self.class_weight is not None:
             call.class_weights[0] = &self.class_weight[0]

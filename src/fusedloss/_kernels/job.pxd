@@ -70,6 +70,7 @@ cdef struct Plan:
     Py_ssize_t scratch_bytes  # for each thread
     # The rest is for rows.
     bint transposed
+    bint borrows  # a transposed prediction may be read where it lies
     int lines  # in a panel
     Py_ssize_t tiles, tile  # a row is `tiles` tiles of `tile` classes; the last takes the rest
     Py_ssize_t pitch, capacity  # of a scratch buffer, in values

@@ -18,7 +18,7 @@ from .model cimport Model
 from .operands cimport Axes, describe
 from .passes cimport Call
 from .scheduler cimport Schedule, aligned, run_schedule
-from .table cimport formula_at, loops_for
+from .table cimport loops_for
 from .totals cimport Totals, clear, value_of
 
 import numpy as np
@@ -56,7 +56,7 @@ def fused_loss(Kernel kernel, const floating[:, :] X, const double[:, :] coef,
     cdef Call call
     cdef bint single = floating is float and not kernel.needs_double
     kernel.start(&call, samples, outputs if kernel.traits & OVER_CLASSES else 1)
-    call.job.formula = formula_at(call.formula, single)
+    call.job.formula = call.formula + single
     call.job.class_weight = call.class_weights[single]
     describe_scores(&call.job, &model, sizeof(floating), target, weights, kernel.column_option)
     if not with_grad:

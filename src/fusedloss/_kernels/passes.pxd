@@ -6,18 +6,17 @@
 from libc.math cimport INFINITY, NAN
 
 from .job cimport (
-    CHEAP, CHECK, COLUMN_OPTION, COMPUTE, GRAD, ON_PROBABILITIES, OPERANDS, WEIGH, WEIGHT, Job,
-    Stage, has, has_trait, has_weighted_mean, has_weights,
+    CHEAP, CHECK, COLUMN_OPTION, COMPUTE, GRAD, ON_PROBABILITIES, OPERANDS, WEIGH, WEIGHT, Formula,
+    Job, Stage, has, has_trait, has_weighted_mean, has_weights,
 )
 from .operands cimport Axes
 from .scheduler cimport run_job
-from .table cimport formula_at
 from .totals cimport Totals, value_of
 
 cdef struct Call:
     Job job
     Axes axes
-    Py_ssize_t formula  # its row in the table
+    const Formula* formula  # in double precision, and then in single
     const void* class_weights[2]  # in double and single precision
     bint single, is_mean, in_place
     int threads
@@ -38,7 +37,7 @@ cdef inline int run_pass(Call* c, Stage stage, Totals* totals) except -1:
     """Switches the call to double precision if its weights need that, or if it refuses a value,
     which only rounding may have put out of range."""
     cdef Job* job = &c.job
-    job.stage, job.formula = stage, formula_at(c.formula, c.single)
+    job.stage, job.formula = stage, c.formula + c.single
     job.class_weight = c.class_weights[c.single]
     run_job(job, c.single, c.threads, totals)
     if c.single and (totals.is_refused or has(job, WEIGHT) and is_extreme(value_of(totals.weight))):
@@ -82,7 +81,7 @@ cdef inline int run_passes(Call* c, Stage stage) except -1:
     in place, or if the mean cannot be divided."""
     cdef Job* job = &c.job
     cdef Totals written
-    job.formula, job.class_weight = formula_at(c.formula, False), c.class_weights[0]
+    job.formula, job.class_weight = c.formula, c.class_weights[0]
     cdef bint is_scaled = c.is_mean and has(job, GRAD)
     # In place, a cheap formula's value comes with the check, while the input can be read again.
     cdef bint value_first = c.in_place and has_trait(job, CHEAP)

@@ -13,7 +13,6 @@ from cpython.object cimport PyObject
 from cpython.pycapsule cimport PyCapsule_GetPointer, PyCapsule_New
 from libc.string cimport strncpy
 
-from .job cimport CACHE_LINE
 from .system cimport address_space_is_limited, offer_pages
 
 cnp.import_array()
@@ -40,6 +39,9 @@ cdef extern from *:
 cdef enum:
     LEAST_RECYCLED = 33554432  # 32 MiB: malloc itself keeps smaller blocks
     MOST_RECYCLED = 1073741824
+    # A block starts on one of these, and only whole ones are marked as free: the small pages at
+    # its ends would take longer than all the rest.
+    HUGE_PAGE = 2097152
     SPARES = 2  # a gradient and a Hessian
 
 cdef struct Block:
@@ -65,24 +67,28 @@ cdef bint system_limits_commitments():
 cdef bint commitments_are_limited = system_limits_commitments()
 
 
+cdef inline size_t* offset_of(void* data) noexcept:
+    """From the start of NumPy's block."""
+    return <size_t*>data - 1
+
+
 cdef void* allocate(void* context, size_t size) noexcept:
-    """Aligned to a cache line, to be written past the cache. The byte before it is its offset."""
-    cdef char* start = <char*>numpy_allocator.malloc(context, size + CACHE_LINE)
-    cdef char offset = CACHE_LINE - <size_t>start % CACHE_LINE
+    cdef char* start = <char*>numpy_allocator.malloc(context, size + HUGE_PAGE)
+    cdef size_t offset = HUGE_PAGE - <size_t>start % HUGE_PAGE
     if not start:
         return NULL
-    start[offset - 1] = offset
+    offset_of(start + offset)[0] = offset
     return start + offset
 
 
 cdef void* reallocate(void* context, void* data, size_t size) noexcept:
-    cdef char offset = (<char*>data)[-1]
-    cdef void* start = numpy_allocator.realloc(context, <char*>data - offset, size + CACHE_LINE)
+    cdef size_t offset = offset_of(data)[0]
+    cdef void* start = numpy_allocator.realloc(context, <char*>data - offset, size + HUGE_PAGE)
     return <char*>start + offset if start else <char*>NULL
 
 
 cdef void deallocate(void* data, size_t size) noexcept:
-    numpy_allocator.free(numpy_allocator.ctx, <char*>data - (<char*>data)[-1], size + CACHE_LINE)
+    numpy_allocator.free(numpy_allocator.ctx, <char*>data - offset_of(data)[0], size + HUGE_PAGE)
 
 
 cdef void release(Block* spare) noexcept:
@@ -106,7 +112,7 @@ cdef void* take_block(void* context, size_t size) noexcept:
 
 cdef void keep_block(void* context, void* data, size_t size) noexcept:
     if (not LEAST_RECYCLED <= size <= MOST_RECYCLED or commitments_are_limited
-            or address_space_is_limited() or not offer_pages(data, size)):
+            or address_space_is_limited() or not offer_pages(data, size - size % HUGE_PAGE)):
         deallocate(data, size)
         return
     with spares_lock:

@@ -5,13 +5,15 @@ same bits on any number of threads.
 """
 
 from cpython.mem cimport PyMem_RawFree, PyMem_RawMalloc
+from libcpp cimport bool
+from libcpp.atomic cimport atomic, memory_order_release
 
 from .job cimport (
     CACHE_LINE, DISTRIBUTIONS, OVER_CLASSES, WEIGH, Job, Loops, Team, TileTask, has_trait,
     has_weighted_mean, parts, round_up,
 )
 from .table cimport loops_for
-from .threads cimport run_tasks, thread_limit
+from .threads cimport SHORT_WORK, run_tasks, thread_limit
 from .totals cimport clear, merge
 
 cdef enum:
@@ -23,6 +25,7 @@ cdef enum:
     SCRATCH_LIMIT = 25165824  # 24 MiB for all threads together
     # Bytes between threads' scratch. With less, one's prefetcher steals the other's cache lines.
     GAP = 65536
+    SPARE_BYTES = 131072
 
 cdef struct Run:
     Team team  # first, so that a Team* is a Run* too
@@ -34,6 +37,10 @@ cdef struct Run:
     TileTask tile_task
     void* tile_context
     void* errors  # a list, for an interruption that cannot be raised through a kernel
+
+# Scratch for short jobs, which would spend a fifth of their time on getting and merging their own.
+cdef char spare[SPARE_BYTES + CACHE_LINE]
+cdef atomic[bool] spare_in_use
 
 
 cdef void run_task(void* context, Py_ssize_t task, int thread) noexcept nogil:
@@ -126,6 +133,12 @@ cdef int run_job(Job* job, bint single, int threads, Totals* totals) except -1:
     if job.stage == WEIGH and not (has_weighted_mean(job) and job.target_kind == DISTRIBUTIONS):
         values = 1
     cdef Py_ssize_t task_size = job.samples, tasks = 1
+    cdef Py_ssize_t work = job.samples * values * (4 if single else 8)
+    if (work < SHORT_WORK and job.plan.scratch_bytes <= SPARE_BYTES
+            and not spare_in_use.exchange(True)):
+        loops.run(job, 0, job.samples, aligned(spare), totals)
+        spare_in_use.store(False, memory_order_release)
+        return 0
     while tasks < ROUND and job.samples * values >= 2 * tasks * LEAST_TASK:
         tasks *= 2  # which shares out evenly among the usual numbers of threads
     if tasks > 1:
@@ -133,6 +146,5 @@ cdef int run_job(Job* job, bint single, int threads, Totals* totals) except -1:
                              job.plan.batch)
     cdef Job* tiled = job if job.plan.tiles > 1 else NULL
     cdef Schedule schedule = Schedule(loops.run, job, job.samples, task_size,
-                                      job.plan.scratch_bytes,
-                                      job.samples * values * (4 if single else 8), tiled)
+                                      job.plan.scratch_bytes, work, tiled)
     return run_schedule(schedule, threads, totals)

@@ -15,7 +15,6 @@ cdef extern from * nogil:
     #include <sched.h>
     #include <sys/mman.h>
     #include <sys/resource.h>
-    #include <unistd.h>
     #endif
 
     static inline double wall_seconds() {
@@ -69,8 +68,7 @@ cdef extern from * nogil:
 
     static inline bool offer_pages(void* block, size_t size) {
     #if defined(__linux__) && defined(MADV_FREE)
-        size_t page = sysconf(_SC_PAGESIZE), skip = -(size_t)block % page;
-        return madvise((char*)block + skip, (size - skip) / page * page, MADV_FREE) == 0;
+        return madvise(block, size, MADV_FREE) == 0;
     #else
         return false;
     #endif

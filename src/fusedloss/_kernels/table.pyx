@@ -1,6 +1,7 @@
 """The table of formulas, and the loops, of the instruction set in use."""
 
 from cpython.pycapsule cimport PyCapsule_GetPointer
+from libcpp.vector cimport vector
 
 from importlib import import_module
 
@@ -8,7 +9,7 @@ from .cpu import ISAS, available_isas
 
 cdef str isa = ""
 cdef list names = []
-cdef list formulas = []  # for double and single precision, each a list of packed Formulas
+cdef vector[Formula] formulas  # for each name, in double and in single precision
 cdef const Loops* loops[2]
 
 
@@ -23,7 +24,7 @@ def compiled(str module, bint single):
 
 def use_isa(str name):
     """Switch to the named instruction set, or to the processor's best if that is lower."""
-    global isa, names, formulas
+    global isa, names
     if name not in ISAS:
         raise ValueError(f"FUSEDLOSS_ISA must be one of {', '.join(ISAS)}, not {name!r}")
     available = available_isas()
@@ -33,7 +34,11 @@ def use_isa(str name):
         loops[single] = <Loops*>PyCapsule_GetPointer(compiled("loops", single).LOOPS, "loops")
         tables.append(compiled("elementwise_table", single).FORMULAS
                       | compiled("row_table", single).FORMULAS)
-    names, formulas = list(tables[0]), [list(table.values()) for table in tables]
+    names = list(tables[0])
+    formulas.clear()
+    for name in names:
+        for table in tables:
+            formulas.push_back((<const Formula*><const char*><bytes>table[name])[0])
 
 
 cdef Py_ssize_t find_formula(str name) except -1:
@@ -42,8 +47,8 @@ cdef Py_ssize_t find_formula(str name) except -1:
     return names.index(name)
 
 
-cdef const Formula* formula_at(Py_ssize_t row, bint single) noexcept:
-    return <const Formula*><const char*><bytes>(<list>formulas[single])[row]
+cdef const Formula* formula_at(Py_ssize_t row) noexcept:
+    return &formulas[2 * row]
 
 
 cdef const Loops* loops_for(bint single) noexcept:

@@ -1,5 +1,8 @@
 from .tasks cimport Task
 
+cdef enum:
+    SHORT_WORK = 65536  # not worth releasing the GIL
+
 cdef int thread_limit() noexcept nogil
 # Called with the GIL. Runs each task once, on at most `threads` threads (`thread` < `threads`
 # indexes scratch). `work` is the job's size, as the bytes that an elementwise loss would get

@@ -16,7 +16,6 @@ from .tasks cimport Stretch, Task, TaskSet, count_left, divide, take_tasks
 import os
 
 cdef enum:
-    SHORT_WORK = 65536  # not worth releasing the GIL
     LONG_WORK = 16777216  # may keep Ctrl-C waiting
 
 cdef enum:  # kinds of threads, the best first

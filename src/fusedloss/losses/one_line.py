@@ -35,7 +35,7 @@ class LossFunction(Protocol):
 
 def one_line(loss: type[Loss]) -> LossFunction:
     """The function that takes the class's options and a call's arguments together."""
-    default = loss()._evaluator
+    default = loss()._evaluator.value
 
     @lru_cache(maxsize=64, typed=True)
     def remembered(**options: Any) -> Any:
@@ -52,8 +52,10 @@ def one_line(loss: type[Loss]) -> LossFunction:
         reduction: Reduction = "mean",
         **options: Any,
     ) -> Any:
+        if not options:
+            return default(prediction, target, sample_weight, reduction)
         try:
-            kernel = remembered(**options) if options else default
+            kernel = remembered(**options)
         except TypeError:
             kernel = None
         return (kernel or loss(**options)._evaluator).value(

@@ -231,9 +231,15 @@ class Tweedie(ElementwiseLoss):
     def _build(self) -> Kernel:
         power = self._number("power", 1)
         rule = "positive; a power below 2 allows zeros" if power >= 2 else "not negative"
-        formula = {1: "poisson", 1.5: "tweedie_three_halves", 2: "gamma_deviance"}.get(power, "")
+        short = {
+            1: "poisson",
+            1.5: "tweedie_three_halves",
+            2: "gamma_deviance",
+            3: "inverse_gaussian",
+        }
+        formula = short.get(power, "steep_tweedie" if power > 2 else "tweedie")
         rules = Rules(target_values=f"with power={power:g} a target must be finite and {rule}")
-        return self._kernel("steep_tweedie" if power > 2 else formula, rules, power=power)
+        return self._kernel(formula, rules, power=power)
 
     @property
     def curvature(self) -> Curvature:

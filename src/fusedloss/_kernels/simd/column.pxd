@@ -5,8 +5,8 @@ from libc.math cimport INFINITY
 from ..job cimport parts
 from ..totals cimport Compensated, Moments, add, add_moments
 from .vec cimport (
-    LANES, SINGLE, Doubles, Vec, Wide, add_exactly, keep_if, load, load_wide, max_of_lanes, muladd,
-    narrow, real, sum_of_lanes, vmin, widen,
+    LANES, SINGLE, Doubles, Vec, Wide, add_exactly, keep_if, load, load_wide, load_widened,
+    max_of_lanes, muladd, narrow, real, sum_of_lanes, vmin, widen,
 )
 
 cdef enum:
@@ -56,7 +56,7 @@ cdef inline real add_column(Compensated* total, const real* values,
         part = 0
         stop = count if SINGLE else min(i + FLUSH * LANES, count)
         while i < stop:
-            part = add_exactly(part, load(values + i))
+            part = add_exactly(part, load_widened(values + i))
             least = vmin(least, load(values + i))
             i += LANES
         add(total, sum_of_lanes(part))
@@ -79,9 +79,9 @@ cdef inline void add_spread(Moments* total, const real* losses, const real* deno
     if not -INFINITY < centre < INFINITY:  # as when no sample counts
         centre = 0
     while i < count:
-        a = widen(load(losses + i))
+        a = load_widened(losses + i)
         if denominators:
-            b = widen(load(denominators + i))
+            b = load_widened(denominators + i)
             a = muladd(b, -centre, a)
             products = muladd(a, b, products)
             weights = muladd(b, b, weights)

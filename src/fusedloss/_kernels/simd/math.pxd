@@ -174,6 +174,11 @@ cdef inline Vec exp_of_difference(Vec x, Rate rate) noexcept nogil:
     return keep_if(not_below(x, rate.lowest), result) if HAS_LOOKUP else result
 
 
+cdef inline Vec exp_or_huge(Vec x, Rate rate) noexcept nogil:
+    """The same, for any x. Above c·x = 43 it may be NaN, or any number over exp(43)."""
+    return exp_of_difference(x if HAS_LOOKUP else vmin(-0.5 * rate.lowest, x), rate)
+
+
 cdef inline Vec exp_minus(Vec x, Vec offset) noexcept nogil:
     """exp(x) − offset for x ≤ 0 and an offset of 0 or 1, within 1.5 eps."""
     cdef Vec bounded = vmax(-EXPONENT_BIAS * LN2, x)

@@ -1,7 +1,7 @@
 # Asks memory for a loop's later input while it computes.
 
 from ..job cimport CACHE_LINE, parts
-from .vec cimport SINGLE, Vec, prefetch
+from .vec cimport SINGLE, Vec, prefetch, unlikely
 
 cdef enum:
     LEAD = 4096  # bytes ahead of a stream
@@ -22,6 +22,6 @@ cdef inline void fetch_ahead(Ahead* ahead) noexcept nogil:
 cdef inline void fetch_ahead_wide(Ahead* ahead) noexcept nogil:
     """For values that may be twice as wide as a real."""
     cdef Ahead later = Ahead(ahead.address + sizeof(Vec), 0)
-    if SINGLE and ahead.step == 2 * sizeof(Vec):
+    if SINGLE and unlikely(ahead.step == 2 * sizeof(Vec)):
         fetch_ahead(&later)
     fetch_ahead(ahead)

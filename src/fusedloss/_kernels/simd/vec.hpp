@@ -119,10 +119,14 @@ struct Mask {
     Mask() = default;
     INLINE Mask(int all) { FOR_PARTS(REGISTERS, part[i] = -all) }
 #define K(name, ...) SINGLE ? _k##name##_mask16(__VA_ARGS__) : _k##name##_mask8(__VA_ARGS__)
-    friend INLINE Mask operator&(Mask a, Mask b) { EACH(Mask, K(and, a.part[i], b.part[i])); }
-    friend INLINE Mask operator|(Mask a, Mask b) { EACH(Mask, K(or, a.part[i], b.part[i])); }
-    friend INLINE Mask operator^(Mask a, Mask b) { EACH(Mask, K(xor, a.part[i], b.part[i])); }
-    friend INLINE Mask operator~(Mask a) { EACH(Mask, K(not, a.part[i])); }
+// GCC cannot see through them, so it gets a constant as a plain number.
+#define LOGIC(op, name)                                                                    \
+    friend INLINE Mask operator op(Mask a, Mask b) {                                       \
+        EACH(Mask, __builtin_constant_p(a.part[i]) || __builtin_constant_p(b.part[i])      \
+                       ? a.part[i] op b.part[i] : K(name, a.part[i], b.part[i]));          \
+    }
+    LOGIC(&, and) LOGIC(|, or) LOGIC(^, xor)
+    friend INLINE Mask operator~(Mask a) { EACH(Mask, __builtin_constant_p(a.part[i]) ? ~a.part[i] : K(not, a.part[i])); }
 #undef K
 };
 
@@ -136,6 +140,11 @@ INLINE Vec where(Mask mask, Vec yes, Vec no) { EACH(Vec, blend(mask.part[i], yes
 INLINE Vec keep_if(Mask mask, Vec a) { return where(mask, a, 0); }
 INLINE Vec zero_if(Mask mask, Vec a) { return where(mask, 0, a); }
 INLINE Vec nan_if(Mask mask, Vec a) { return where(mask, std::numeric_limits<real>::quiet_NaN(), a); }
+template <class R> INLINE R masked_add(Mask::Part k, R a, R b) { X86_CALL(mask_add, R, a, k, a, b); }
+INLINE Vec add_if(Mask mask, Vec a, Vec b) {
+    EACH(Vec, __builtin_constant_p(mask.part[i]) && !Mask::Part(~mask.part[i])
+                  ? a.part[i] + b.part[i] : masked_add(mask.part[i], a.part[i], b.part[i]));
+}
 #else
 using Mask = Bits;  // all ones or all zeros in each lane
 #define COMPARISON(name, test, ...) INLINE Mask name(Vec a, Vec b) { EACH(Mask, __VA_ARGS__); }
@@ -143,6 +152,7 @@ using Mask = Bits;  // all ones or all zeros in each lane
 INLINE Vec keep_if(Mask mask, Vec a) { return from_bits(bits(a) & mask); }
 INLINE Vec zero_if(Mask mask, Vec a) { return from_bits(bits(a) & ~mask); }
 INLINE Vec nan_if(Mask mask, Vec a) { return from_bits(bits(a) | mask); }
+INLINE Vec add_if(Mask mask, Vec a, Vec b) { return a + keep_if(mask, b); }
 INLINE Vec where(Mask mask, Vec yes, Vec no) {
 #if defined(__AVX2__)
     EACH(Vec, (Register<std::make_signed_t<word>>)mask.part[i] < 0 ? yes.part[i] : no.part[i]);
@@ -159,6 +169,7 @@ COMPARISON(operator>=, _CMP_GE_OQ, a.part[i] >= b.part[i])
 COMPARISON(operator==, _CMP_EQ_OQ, a.part[i] == b.part[i])
 COMPARISON(operator!=, _CMP_NEQ_UQ, a.part[i] != b.part[i])
 COMPARISON(not_below, _CMP_NLT_UQ, ~(a.part[i] < b.part[i]))
+COMPARISON(not_at_least, _CMP_NGE_UQ, ~(a.part[i] >= b.part[i]))
 
 INLINE Vec where_negative(Vec sign, Vec yes, Vec no) {
 #if defined(__AVX2__) && !defined(__AVX512F__)
@@ -288,6 +299,7 @@ INLINE real first_lane(Vec v) { return v.part[0][0]; }
 
 INLINE bool any_lane(Mask mask) {
 #if defined(__AVX512F__)
+    if (__builtin_constant_p(mask.part[0] | mask.part[1])) return mask.part[0] | mask.part[1];
     return !(SINGLE ? _kortestz_mask16_u8(mask.part[0], mask.part[1])
                     : _kortestz_mask8_u8(mask.part[0], mask.part[1]));
 #elif defined(X86)
@@ -331,13 +343,15 @@ template <class R> INLINE void stream_register(char* destination, R a) {
     write_to(destination, a);
 #endif
 }
-INLINE void stream(real* destination, Vec v) {
+INLINE void stream_aligned(real* destination, Vec v) {
 #if defined(X86)
-    if ((uintptr_t)destination % REGISTER_BYTES == 0) {
-        FOR_PARTS(REGISTERS, X86(stream_ps)((float*)destination + i * REGISTER_BYTES / 4, (Register<float>)v.part[i]))
-        return;
-    }
+    FOR_PARTS(REGISTERS, X86(stream_ps)((float*)destination + i * REGISTER_BYTES / 4, (Register<float>)v.part[i]))
+#else
+    store(destination, v);
 #endif
+}
+INLINE void stream(real* destination, Vec v) {
+    if (__builtin_expect((uintptr_t)destination % REGISTER_BYTES == 0, 1)) return stream_aligned(destination, v);
     FOR_PARTS(REGISTERS, stream_register((char*)destination + i * REGISTER_BYTES, v.part[i]))
 }
 INLINE void finish_streams() {
@@ -351,19 +365,27 @@ INLINE Vec lane_numbers() {
     EACH(Vec, counting(std::make_index_sequence<REGISTER_LANES>{}) + real(i * REGISTER_LANES));
 }
 
-template <class R> INLINE Register<double> to_doubles(R a, bool high) {
-    if constexpr (!SINGLE) return a;
-    else {
-        auto half = high ? Halves<R>::high(a) : Halves<R>::low(a);
-#if defined(__AVX2__)
-        return X86(cvtps_pd)(half);
-#elif defined(X86)
-        (void)half;
-        return _mm_cvtps_pd(high ? _mm_movehl_ps(a, a) : a);
+// The lanes whose bits are set.
+INLINE Mask lanes_in(uint32_t set) {
+#if defined(__AVX512F__)
+    EACH(Mask, set >> i * REGISTER_LANES);
 #else
-        return __builtin_convertvector(half, Register<double>);
+    Bits own_bit;
+    UNROLLED(lane, LANES) own_bit.part[lane / REGISTER_LANES][lane % REGISTER_LANES] = 1u << lane;
+    // As a number, such a pattern would be subnormal.
+    return from_bits((Bits(set) & own_bit) | bits(1)) != 1;
 #endif
-    }
+}
+
+template <class R> INLINE Register<double> to_doubles(R a) {
+    if constexpr (!SINGLE) return a;
+#if defined(__AVX2__)
+    else return X86(cvtps_pd)(a);
+#elif defined(X86)
+    else return _mm_cvtps_pd((__m128)Register<double>{(double)(Register<double, 8>(a))[0]});
+#else
+    else return __builtin_convertvector(a, Register<double>);
+#endif
 }
 
 template <class R> INLINE R from_doubles(const Register<double>* a) {
@@ -374,16 +396,23 @@ template <class R> INLINE R from_doubles(const Register<double>* a) {
     }
 }
 
-INLINE Wide widen(Vec a) { EACH(Wide, to_doubles(a.part[SINGLE ? i / 2 : i], i % 2)); }
+INLINE Wide load_widened(const real* source) {
+    using Half = Register<real, REGISTER_BYTES / (SINGLE ? 2 : 1)>;
+    EACH(Wide, to_doubles(read_as<Half>(source + i * (REGISTER_BYTES / 8))));
+}
+template <class R> INLINE auto half_of(R a, bool high) {
+    if constexpr (SINGLE) return high ? Halves<R>::high(a) : Halves<R>::low(a);
+    else return a;
+}
+INLINE Wide widen(Vec a) { EACH(Wide, to_doubles(half_of(a.part[SINGLE ? i / 2 : i], i % 2))); }
 INLINE Vec narrow(Wide a) { EACH(Vec, from_doubles<Vec::Part>(a.part + (SINGLE ? 2 * i : i))); }
 
 template <class T = void> INLINE Wide muladd(Wide a, Wide b, Wide c) {
     EACH(Wide, multiply_add(a.part[i], b.part[i], c.part[i]));
 }
 
-// Adds a's lanes to a running sum, in double precision.
-INLINE Doubles add_exactly(Doubles sum, Vec a) {
-    Wide wide = widen(a);
+// Adds a vector to a running sum, in double precision.
+INLINE Doubles add_exactly(Doubles sum, Wide wide) {
     EACH(Doubles, sum.part[i] + (SINGLE ? wide.part[i] + wide.part[Wide::PARTS - 1 - i] : wide.part[i]));
 }
 
@@ -475,11 +504,41 @@ template <int Columns, class R> INLINE void store_pieces(char* destination, ptrd
     }
 }
 
+// Dense rows of very few values take fewer steps if whole registers are shuffled: each result takes
+// its lanes from one source after another.
+template <bool ToColumns, int Count, int Result, int Source> struct Pick {
+    static constexpr int of(int lane) {
+        int place = Result * REGISTER_LANES + lane;
+        int from = ToColumns ? lane * Count + Result : place % Count * REGISTER_LANES + place / Count;
+        if (from / REGISTER_LANES == Source) return REGISTER_LANES + from % REGISTER_LANES;
+        return Source == 1 ? from % REGISTER_LANES : lane;
+    }
+};
+
+template <bool ToColumns, int Count, int Result, int Source = Count - 1>
+INLINE Vec::Part pick(const Vec::Part* sources) {
+    if constexpr (Source == 0) return sources[0];
+    else return shuffle<Pick<ToColumns, Count, Result, Source>>(
+        pick<ToColumns, Count, Result, Source - 1>(sources), sources[Source]);
+}
+
+template <bool ToColumns, int Count>
+INLINE void transpose_dense(char* rows, char* columns, ptrdiff_t column_stride) {
+    Vec::Part sources[Count];
+    FOR_PARTS(Count, sources[i] = read_as<Vec::Part>(ToColumns ? rows + i * REGISTER_BYTES : columns + i * column_stride))
+    FOR_PARTS(Count, write_to(ToColumns ? columns + i * column_stride : rows + i * REGISTER_BYTES,
+                              pick<ToColumns, Count, i>(sources)))
+}
+
 // Between REGISTER_LANES rows of `count` values and `count` columns of REGISTER_LANES values.
 // Strides are in bytes.
 template <bool ToColumns, int Columns = PIECE_LANES>
 INLINE void transpose(char* rows, ptrdiff_t row_stride, char* columns, ptrdiff_t column_stride,
                       ptrdiff_t count) {
+    if (Columns == PIECE_LANES && count <= 3 && row_stride == count * ptrdiff_t(sizeof(real))) {
+        if (count == 2) return transpose_dense<ToColumns, 2>(rows, columns, column_stride);
+        if (count == 3) return transpose_dense<ToColumns, 3>(rows, columns, column_stride);
+    }
     for (; count >= Columns; count -= Columns) {
         Vec::Part square[PIECE_LANES] = {};
         if constexpr (ToColumns) {
@@ -506,6 +565,7 @@ INLINE void transpose(char* rows, ptrdiff_t row_stride, char* columns, ptrdiff_t
 using Reg = Pack<real, 1>;
 
 INLINE Reg muladd(Reg a, Reg b, Reg c) { EACH(Reg, multiply_add(a.part[i], b.part[i], c.part[i])); }
+INLINE void store_register(real* destination, Reg a) { write_to(destination, a.part[0]); }
 INLINE void add_to(real* totals, Reg a) {
     Reg::Part sums = read_as<Reg::Part>(totals) + a.part[0];
     std::memcpy(totals, &sums, REGISTER_BYTES);

@@ -21,10 +21,14 @@ cdef extern from "vec.hpp" nogil:
     Bits bits(Vec)
     Vec from_bits(Bits)
     Mask not_below(Vec, Vec)  # true where either is NaN
+    Mask not_at_least(Vec, Vec)  # the same
+    Mask lanes_in(unsigned int)  # those whose bits are set
     Vec where(Mask, Vec, Vec)
     Vec keep_if(Mask, Vec)  # and 0 elsewhere
     Vec zero_if(Mask, Vec)
     Vec nan_if(Mask, Vec)
+    Vec add_if(Mask, Vec, Vec)  # the first, plus the second where it holds
+    const Mask ALL_LANES "(~Mask(0))"
     Vec where_negative(Vec, Vec, Vec)  # either, at −0 and NaN
     Vec vmin(Vec, Vec)  # the second, where either is NaN
     Vec vmax(Vec, Vec)
@@ -44,13 +48,15 @@ cdef extern from "vec.hpp" nogil:
     void store(real*, Vec)
     void store_where(real*, Mask, Vec)
     void stream(real*, Vec)  # to a multiple of 16 bytes, past the cache
+    void stream_aligned(real*, Vec)  # to a multiple of a register's size
     void finish_streams()
     bint likely(bint)  # Cython's own macros
     bint unlikely(bint)
     void prefetch "__builtin_prefetch"(const void*)
+    Wide load_widened(const real*)
     Wide widen(Vec)
     Vec narrow(Wide)
-    Doubles add_exactly(Doubles, Vec)
+    Doubles add_exactly(Doubles, Wide)
     void from_bytes(const char*, Py_ssize_t, void*, unsigned char)
     void from_halves(const char*, Py_ssize_t, void*)
 
@@ -60,5 +66,6 @@ cdef extern from "vec.hpp" nogil:
     ctypedef double Reg  # a single register, of REGISTER_LANES lanes
     Reg load_first(const real*, int)
     Reg load_held(const real*, int)
+    void store_register(real*, Reg)
     void add_to(real*, Reg)
     void add_four_sums(real*, Reg, Reg, Reg, Reg)

@@ -17,7 +17,7 @@ cdef struct Block:
     real* grad
     real* hess
     real grad_scale
-    bint only_checks, streams
+    bint only_checks, keeps_losses, streams
     const Options* options
     Ahead next_z, next_y, next_weights
     Compensated loss, weight  # the sums. That of the weights is infinite if any is bad

@@ -8,13 +8,12 @@ from ...job cimport (
     Loop, Operand, has, has_ignore_index, has_trait, round_up,
 )
 from ...totals cimport Compensated, Totals, add, value_of
-from ..column cimport Column, add_column, add_spread, count_nonzero, weight_or_one
-from ..prefetch cimport LEAD
+from ..column cimport Column, add_column, add_spread, count_nonzero
 from ..staging.columns cimport (
     BLOCK, Span, ahead_of, check_weights, effective_weights, output_column, read_column,
     read_weights, read_wide_column, stage_column, write_column,
 )
-from ..vec cimport LANES, Vec, keep_if, load, real, store
+from ..vec cimport LANES, MAX_LANES, Vec, keep_if, load, real, store
 from .block cimport Block
 
 cdef struct Buffers:
@@ -25,8 +24,9 @@ cdef struct Buffers:
     real losses[BLOCK]
     real grad[BLOCK]
     real hess[BLOCK]
-    double column_option[BLOCK]
+    double column_option[2 * BLOCK + MAX_LANES]
     real rounding[BLOCK]
+    Column repeated_option  # in `column_option`, once it has been staged
 
 
 cdef inline void add_rounding(const Operand* x, Span span, real sign,
@@ -40,17 +40,31 @@ cdef inline void add_rounding(const Operand* x, Span span, real sign,
             buffers.rounding[i] += sign * buffers.losses[i]
 
 
+cdef inline Column read_option(const Operand* x, Span span, Buffers* buffers) noexcept nogil:
+    """Where a few columns come round again and again, every block reads the same staged values."""
+    cdef Column* repeated = &buffers.repeated_option
+    cdef bint exact = True
+    if x.ndim != 2 or x.strides[1] or x.shape[0] > BLOCK:
+        return read_wide_column(x, span, buffers.column_option, &exact)
+    if not (repeated.narrow or repeated.wide):
+        repeated[0] = read_wide_column(x, Span(0, round_up(x.shape[0] + span.count, LANES) + LANES),
+                                       buffers.column_option, &exact)
+    if repeated.wide:
+        return Column(NULL, repeated.wide + span.start % x.shape[0])
+    return Column(repeated.narrow + span.start % x.shape[0], NULL)
+
+
 cdef inline void read_block(Block* b, const Job* job, Span span, Buffers* buffers) noexcept nogil:
     cdef const Operand* x = &job.operand[0]
     cdef bint exact = True
-    cdef Py_ssize_t i, lead = LEAD // sizeof(real) if has_trait(job, CHEAP) else BLOCK
+    cdef Py_ssize_t i
     b.z = read_column(x + PREDICTION, span, buffers.z, &exact)
     b.y = Column(b.z, NULL)
     if job.target_kind:
         b.y = read_wide_column(x + TARGET, span, buffers.y, &exact)
     b.column_option = Column(NULL, NULL)
     if has(job, COLUMN_OPTION):
-        b.column_option = read_wide_column(x + COLUMN_OPTION, span, buffers.column_option, &exact)
+        b.column_option = read_option(x + COLUMN_OPTION, span, buffers)
     b.rounding = NULL
     if not exact and (INT64 <= x[<int>PREDICTION].format <= UINT64
                       or job.target_kind and INT64 <= x[<int>TARGET].format <= UINT64):
@@ -60,9 +74,9 @@ cdef inline void read_block(Block* b, const Job* job, Span span, Buffers* buffer
         add_rounding(x + PREDICTION, span, 1, buffers)
         if job.target_kind:
             add_rounding(x + TARGET, span, -1, buffers)
-    b.next_z = ahead_of(x + PREDICTION, span.start, lead)
-    b.next_y = ahead_of(x + TARGET, span.start, lead)
-    b.next_weights = ahead_of(x + WEIGHT, span.start, lead)
+    b.next_z = ahead_of(x + PREDICTION, span.start, BLOCK)
+    b.next_y = ahead_of(x + TARGET, span.start, BLOCK)
+    b.next_weights = ahead_of(x + WEIGHT, span.start, BLOCK)
 
 
 cdef inline void run_sweep(Loop loop, Block* b, Compensated* total) noexcept nogil:
@@ -82,9 +96,9 @@ cdef inline void tally_block(Block* b, const Job* job, Span span, Buffers* buffe
     if has(job, COUNTED_WEIGHT):
         write_column(x + COUNTED_WEIGHT, span, b.weights)
     if job.counts_hits:
-        b.losses = &buffers.losses[0] if has(job, HIT) else <real*>NULL
+        b.losses, b.keeps_losses = buffers.losses, has(job, HIT)
         run_sweep(job.formula.hit, b, &b.totals.hits)
-        while b.losses and b.weights and i < span.count:
+        while has(job, HIT) and b.weights and i < span.count:
             weight = load(b.weights + i)
             store(b.losses + i, keep_if(weight != 0, load(b.losses + i) / weight))
             i += LANES
@@ -118,8 +132,9 @@ cdef inline void run_block(const Job* job, Span span, Buffers* buffers,
         return
 
     b.losses = output_column(x + LOSS, span, buffers.losses)
-    if job.stage == TALLY:
-        b.losses = buffers.losses
+    b.keeps_losses = b.losses or job.stage == TALLY
+    if not b.losses:
+        b.losses = buffers.checkpoints
     b.grad = output_column(x + GRAD, span, buffers.grad)
     b.hess = output_column(x + HESS, span, buffers.hess)
     # A slow formula would leave a cache line half written for too long.
@@ -148,6 +163,7 @@ cdef inline void plan_elements(Job* job) noexcept nogil:
 cdef inline void run_elements(const Job* job, Py_ssize_t start, Py_ssize_t stop, char* scratch,
                               Totals* totals) noexcept nogil:
     cdef Py_ssize_t count
+    (<Buffers*>scratch).repeated_option = Column(NULL, NULL)
     while start < stop and not totals.is_refused:
         count = min(stop - start, BLOCK)
         if count > 4 * LANES:

@@ -9,14 +9,17 @@ from ..column cimport FLUSH, Column, minus, value_at, weight_or_one
 from ..math cimport first_true_lane, is_nan, vabs
 from ..prefetch cimport fetch_ahead, fetch_ahead_wide
 from ..vec cimport (
-    LANES, SINGLE, SMALLEST_NORMAL, Doubles, Mask, Vec, add_exactly, any_lane, keep_if, load,
-    nan_if, not_below, real, store, stream, sum_of_lanes, unlikely, vmin,
+    LANES, SINGLE, SMALLEST_NORMAL, Doubles, Mask, Vec, add_exactly, any_lane, keep_if, likely,
+    load, load_widened, nan_if, not_below, real, store, stream, sum_of_lanes, unlikely, vmin, widen,
 )
 from .api cimport FIRST_HALF, SECOND_HALF, WHOLE, ElementFormula, Half, Sample, Terms
 from .block cimport Block
 
 cdef extern from * nogil:
     void unreachable "__builtin_unreachable"()
+
+cdef enum:
+    LAG = 4  # vectors. Widening a loss at once would lengthen the chain of steps that it waits for
 
 # What a sweep may meet, besides a target of the working type.
 cdef enum Extras:
@@ -39,12 +42,11 @@ cdef inline Sample sample_at(const Block* b, Py_ssize_t i, Half half) noexcept n
     return s
 
 
-cdef inline void run_first_half(ElementFormula formula, Block b, Options o) noexcept nogil:
+cdef inline void run_first_half(ElementFormula formula, const Block* b, Py_ssize_t i,
+                                const Options* o) noexcept nogil:
     """The compiler keeps nothing of the formula here but the steps up to `halfway`."""
-    cdef Py_ssize_t i = 0
-    while i < b.count:
-        formula(sample_at(&b, i, FIRST_HALF), &o)
-        i += LANES
+    if likely(i < b.count):
+        formula(sample_at(b, i, FIRST_HALF), o)
 
 
 cdef inline void check(ElementFormula formula, Block b) noexcept nogil:
@@ -84,11 +86,12 @@ cdef inline bint sweep(ElementFormula formula, Half half, bint derivatives, Extr
     """Gives up at bad input. The three settings are constants, so unused work compiles away."""
     cdef Block b = block[0]  # a copy, which no store can be feared to change
     cdef Options o = b.options[0]
-    cdef Py_ssize_t i = 0, stop
+    cdef Py_ssize_t i = 0, j, stop
     cdef Doubles losses, weights
     cdef Terms t
     cdef Vec weight, loss, least = 0
     cdef Mask bad
+    cdef bint lags = SINGLE and half != WHOLE
     if extras == NOTHING:
         b.weights = NULL
     if extras == WEIGHTS and not b.weights:
@@ -100,8 +103,13 @@ cdef inline bint sweep(ElementFormula formula, Half half, bint derivatives, Extr
         losses = weights = 0
         stop = b.count if SINGLE else min(i + FLUSH * LANES, b.count)
         while i < stop:
+            if half != WHOLE:
+                run_first_half(formula, &b, i + LAG * LANES, &o)
             fetch_ahead(&b.next_z)
-            fetch_ahead_wide(&b.next_y)
+            if extras == ANYTHING:
+                fetch_ahead_wide(&b.next_y)
+            else:
+                fetch_ahead(&b.next_y)
             t = formula(sample_at(&b, i, half), &o)
             weight = weight_or_one(b.weights, i)
             bad = t.bad_prediction | t.bad_target
@@ -117,13 +125,18 @@ cdef inline bint sweep(ElementFormula formula, Half half, bint derivatives, Extr
             if b.weights:
                 fetch_ahead_wide(&b.next_weights)
                 loss = keep_if(weight != 0, t.value * weight * t.factor)
-                weights, least = add_exactly(weights, weight), vmin(least, weight)
+                weights, least = add_exactly(weights, widen(weight)), vmin(least, weight)
             else:
                 loss = t.value * t.factor
-            if unlikely(b.losses != NULL):
+            if lags or unlikely(b.keeps_losses):
                 store(b.losses + i, loss)
-            losses = add_exactly(losses, loss)
+            if not lags:
+                losses = add_exactly(losses, widen(loss))
+            elif likely(i >= LAG * LANES):
+                losses = add_exactly(losses, load_widened(b.losses + i - LAG * LANES))
             i += LANES
+        for j in range(min(LAG, i // LANES) if lags else 0):
+            losses = add_exactly(losses, load_widened(b.losses + i - (j + 1) * LANES))
         add(&b.loss, sum_of_lanes(losses))
         if b.weights:
             add(&b.weight, INFINITY if any_lane(least < 0) else sum_of_lanes(weights))
@@ -141,9 +154,10 @@ cdef inline bint sweep_for_outputs(ElementFormula formula, Half half, Extras ext
 
 cdef inline void run_formula(ElementFormula formula, Half half, Block* b) noexcept nogil:
     cdef bint done = False
+    cdef Py_ssize_t i
     if not b.only_checks:
-        if half == SECOND_HALF:
-            run_first_half(formula, b[0], b.options[0])
+        for i in range(LAG if half != WHOLE else 0):
+            run_first_half(formula, b, i * LANES, b.options)
         if (b.y.wide or b.rounding or b.column_option.narrow or b.column_option.wide
                 or b.weights and half != WHOLE):
             done = sweep_for_outputs(formula, half, ANYTHING, b)

@@ -8,8 +8,8 @@ from ..math cimport (
     exp_nonpositive, is_nan, log, log1p_unit, log_plus, power, vabs, with_sign, zero_if_tiny,
 )
 from ..vec cimport (
-    LARGEST, SINGLE, SMALLEST_NORMAL, any_lane, keep_if, muladd, nan_if, not_below, unlikely, vmax,
-    vmin, where, where_negative, zero_if,
+    LARGEST, SINGLE, SMALLEST_NORMAL, any_lane, keep_if, muladd, nan_if, not_at_least, not_below,
+    unlikely, vmax, vmin, where, where_negative, zero_if,
 )
 
 # p = σ(z) and q = 1 − p, each to full relative accuracy.
@@ -40,7 +40,7 @@ cdef inline Vec agreeing(Sample s) noexcept nogil:
 
 
 cdef inline Mask outside_unit(Sample s) noexcept nogil:
-    return ~(vmin(s.complement, s.y) >= 0)
+    return not_at_least(vmin(s.complement, s.y), 0)
 
 
 cdef inline Terms log_loss_of_logit(Sample s, Sigmoid f, Vec positive, Vec negative,

@@ -10,7 +10,9 @@ from .regression cimport (
     expectile, extended_msle, huber, log_cosh, mae, mape, mse, msle, pinball, pseudo_huber,
 )
 from .table cimport inlined, packed
-from .tweedie cimport gamma_deviance, poisson, steep_tweedie, tweedie, tweedie_three_halves
+from .tweedie cimport (
+    gamma_deviance, inverse_gaussian, poisson, steep_tweedie, tweedie, tweedie_three_halves,
+)
 
 cdef Loop accuracy_loop = inlined(whole, binary_accuracy)
 
@@ -28,13 +30,14 @@ FORMULAS = {
     "expectile": row(inlined(whole, expectile), VALUES | CHEAP | SHARES_TARGET),
     "log_cosh": row(inlined(in_halves, log_cosh)),
     "mape": row(inlined(whole, mape), VALUES | CHEAP),
-    "msle": row(inlined(whole, msle)),
-    "extended_msle": row(inlined(whole, extended_msle)),
+    "msle": row(inlined(in_halves, msle)),
+    "extended_msle": row(inlined(in_halves, extended_msle)),
     "tweedie": row(inlined(in_halves, tweedie)),
     "steep_tweedie": row(inlined(in_halves, steep_tweedie)),
     "poisson": row(inlined(in_halves, poisson)),
     "tweedie_three_halves": row(inlined(in_halves, tweedie_three_halves)),
     "gamma_deviance": row(inlined(in_halves, gamma_deviance)),
+    "inverse_gaussian": row(inlined(in_halves, inverse_gaussian)),
     "logistic": row(inlined(in_halves, logistic)),
     "weighted_logistic": row(inlined(in_halves, weighted_logistic)),
     "sigmoid_focal": row(inlined(in_halves, sigmoid_focal)),

@@ -3,7 +3,7 @@
 from ..math cimport log, log_normal, log_ratio, product
 from ..rows.api cimport (
     PREDICTION, TARGET, Classes, Mass, Options, Row, Sum, add, add_mass, advance, at_label,
-    classes_of, derivatives_of, empty_sum, no_mass, require_distribution, total, write,
+    classes_of, derivatives_of, empty_sum, halfway, no_mass, require_distribution, total, write,
 )
 from ..vec cimport SMALLEST_NORMAL, Vec, keep_if, not_below, vmax, where
 
@@ -53,16 +53,15 @@ cdef inline Vec log_loss_slope(Vec p, Vec t, const Options* o) noexcept nogil:
 
 
 cdef inline Vec log_loss(Row* row, const Options* o) noexcept nogil:
-    cdef Vec loss, p = 1, slope
+    cdef Vec loss, checked, p = 1, slope
     cdef Classes k
     if row.has_labels:
-        loss = check_prediction(row, o)
-        p = at_label(row)
-        loss = loss + log_loss_term(p, 1, o)
+        checked, p = halfway(row, 0, check_prediction(row, o)), halfway(row, 1, at_label(row))
+        loss = checked + log_loss_term(p, 1, o)
     else:
-        loss = checked_sum(log_loss_term, row, o)
+        loss = checked = checked_sum(log_loss_term, row, o)
     if row.wants_grad:
-        k = derivatives_of(row, loss, 1)
+        k = derivatives_of(row, checked, 1)
         slope = log_loss_slope(p, 1, o)
         while advance(&k):
             if row.has_labels:
@@ -79,7 +78,7 @@ cdef inline Vec squared_error(Vec p, Vec t, const Options* o) noexcept nogil:
 
 
 cdef inline Vec brier(Row* row, const Options* o) noexcept nogil:
-    cdef Vec loss = checked_sum(squared_error, row, o)
+    cdef Vec loss = halfway(row, 0, checked_sum(squared_error, row, o))
     cdef Classes k
     if row.wants_grad:
         k = derivatives_of(row, loss, 2)

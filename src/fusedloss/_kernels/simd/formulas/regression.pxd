@@ -77,7 +77,8 @@ cdef inline Terms mape(Sample s, const Options* o) noexcept nogil:
 
 cdef inline Terms squared_log_ratio(Sample s, Vec successor) noexcept nogil:
     """d², for d = log((1 + z)/(1 + y)). The caller gives 1 + z."""
-    cdef Vec d = log_ratio_given(successor, s.successor, s.residual), inverse = 1 / successor
+    cdef Vec d = halfway(s, log_ratio_given(successor, s.successor, s.residual))
+    cdef Vec inverse = 1 / successor
     d = where(vabs(s.residual) < INFINITY, d, s.residual)
     return refusing_target(s.successor <= 0, terms(d * d, product(inverse, 2 * d),
                                                    product(inverse, 2 - 2 * d) * inverse))

@@ -4,7 +4,8 @@ from ..math cimport exp_of_difference, is_nan
 from ..rows.api cimport (
     STATISTIC, Classes, Options, Peak, Row, Softmax, Sum, add, advance, argmax, at_label,
     cap_logits, capped, classes_but, climb, derivatives_of, difference, empty_sum, glance_at,
-    log_partition, no_peak, outranks, probability, put, softmax_from, softmax_of, total, write,
+    log_partition, log_softmax_of, no_peak, outranks, plain_softmax_of, probability, put,
+    softmax_from, total, write,
 )
 from ..vec cimport LARGEST, Mask, Vec, keep_if, muladd, nan_if, vmax
 
@@ -14,12 +15,12 @@ cdef enum:
 
 
 cdef inline Vec logsumexp(Row* row, const Options* o) noexcept nogil:
-    cdef Softmax f = softmax_of(row)
+    cdef Softmax f = log_softmax_of(row)
     return log_partition(row, &f)
 
 
 cdef inline Vec softmax(Row* row, const Options* o) noexcept nogil:
-    cdef Softmax f = softmax_of(row)
+    cdef Softmax f = plain_softmax_of(row)
     cdef Classes k = derivatives_of(row, 0, 1)
     while advance(&k):
         write(&k, probability(&k, &f).p, 0)
@@ -27,7 +28,7 @@ cdef inline Vec softmax(Row* row, const Options* o) noexcept nogil:
 
 
 cdef inline Vec log_softmax(Row* row, const Options* o) noexcept nogil:
-    cdef Softmax f = softmax_of(row)
+    cdef Softmax f = log_softmax_of(row)
     cdef Classes k = derivatives_of(row, 0, 1)
     while advance(&k):
         write(&k, probability(&k, &f).log_p, 0)

@@ -38,8 +38,10 @@ cdef inline Terms tweedie_terms(Sample s, double a, Vec value, Vec rising,
 cdef inline Terms with_limits(Sample s, double a, Vec value, Vec rising,
                               Vec falling) noexcept nogil:
     """For a value that takes log y. An infinite term wins over the NaN that it leaves behind."""
-    value = where(s.y == 0, rising * (1 / a), vmax(0, vmin(value, INFINITY)))
-    return tweedie_terms(s, a, nan_if(is_nan(s.z) | is_nan(s.y), value), rising, falling)
+    value = where(s.y == 0, rising * (1 / a), vmax(0, value))
+    if unlikely(any_lane(is_nan(value + s.y))):
+        value = nan_if(is_nan(s.z) | is_nan(s.y), vmin(value, INFINITY))
+    return tweedie_terms(s, a, value, rising, falling)
 
 
 cdef inline Terms tweedie(Sample s, const Options* o) noexcept nogil:
@@ -87,3 +89,11 @@ cdef inline Terms tweedie_three_halves(Sample s, const Options* o) noexcept nogi
         falling = where(root == 0, times_exp(split_target(s), -0.5 * s.z), falling)
         value = where(root == 0, nan_if(is_nan(s.y), 2 * falling), value)
     return tweedie_terms(s, 0.5, zero_if(noise, value), root, falling)
+
+
+cdef inline Terms inverse_gaussian(Sample s, const Options* o) noexcept nogil:
+    """At power 3, it is (1 − y/μ)²/2y. Two factors of 1/√μ reach further than 1/μ."""
+    cdef Vec root = halfway(s, exp(-0.5 * s.z)), ratio = s.y * root * root, gap = 1 - ratio
+    gap = zero_if(vabs(gap) < 2 / FIRST_WHOLE, gap)  # the ratio's own rounding
+    return refusing_target((s.y <= 0) | (s.y == INFINITY), terms(
+        0.5 * gap * (gap / s.y), root * (root * gap), root * (root * (ratio - gap))))

@@ -1,18 +1,20 @@
 # A pass over a row's classes, a vector at a time, and its totals.
 #
-# Most steps are plain. At a seam, sums are flushed, or some lanes are left out: those where a
-# ragged row's last vector overlaps the one before, and the one class that a pass may skip.
+# A plain row ends with up to two partial vectors, in which some lanes do not count: the one with a
+# class that the pass skips, and a last one that overlaps the one before. They come at the same
+# steps in every row, so the processor foresees them.
 
 from libc.math cimport INFINITY
 
-from ...job cimport CACHE_LINE
 from ..column cimport FLUSH
 from ..math cimport is_nan, next_up, vabs
 from ..prefetch cimport Ahead, fetch_ahead
 from ..vec cimport (
-    LANES, MAX_LANES, Mask, Vec, first_lane, keep_if, lane_numbers, likely, load, max_of_lanes,
-    nan_if, real, store, store_where, stream, sum_of_lanes, unlikely, vmax, where,
+    ALL_LANES, LANES, SMALLEST_NORMAL, Mask, Vec, add_if, first_lane, keep_if, lane_numbers,
+    lanes_in, likely, load, max_of_lanes, nan_if, real, store, store_where, stream_aligned,
+    sum_of_lanes, unlikely, vmax, vmin, where,
 )
+from .bridge cimport hold, lanes_past_vector
 from .panel cimport ADD, ARGMAX, MAXIMUM, SECOND_PASS, WRITING_PASS, Fetch, Merge, Panel, Replay
 from .row cimport Row
 
@@ -24,13 +26,16 @@ cdef struct Classes:
     Mask is_label
     # The rest is for the functions of the API.
     const Row* row
-    Py_ssize_t at, step, overlap
-    Py_ssize_t seam, next_flush, skipped_at, end  # offsets, like `at`
-    bint is_seam, flushes, fetches, fetches_one, skips, streams
-    Mask counts  # at a seam
+    Py_ssize_t at, input_at  # offsets in the buffers, and in the input, which may be borrowed
+    Py_ssize_t step, overlap
+    Py_ssize_t cursor, partial_from, end  # offsets. `cursor` is `at`, but for the partial vectors
+    Py_ssize_t skipped_at, put_off
+    bint is_partial, fetches, fetches_one, skips, streams
+    Mask counts  # in a partial vector
     Vec skipped
     Ahead next_prediction, next_other, next_single
     Vec scale  # of the derivatives
+    Vec least  # the smallest that is not subnormal, before or after that
     int number, totals  # of this pass, and of the totals taken from it
 
 cdef struct Sum:
@@ -40,22 +45,18 @@ cdef struct Peak:
     Vec value, index
 
 
-cdef inline Py_ssize_t last_vector(const Row* row) noexcept nogil:
-    return (row.panel.width - 1) * row.stride if row.transposed else row.panel.width - LANES
-
-
 cdef inline Classes scan(Row* row, bint is_due) noexcept nogil:
     """A quick pass, over the tile at hand alone."""
     cdef Classes k
     cdef Py_ssize_t width = row.panel.width if is_due else 0
-    k.row, k.at, k.step = row, -row.stride, -1
+    k.row, k.cursor, k.step = row, -row.stride, -1
     k.end = width * row.stride if row.transposed else width
-    k.next_flush = FLUSH * row.stride
-    k.seam = min(k.next_flush, last_vector(row) + 1, k.end)
+    k.partial_from = k.end if row.transposed else k.end & -LANES
     k.index = (<Vec><real>(row.panel.first - 1) if row.transposed
                else lane_numbers() + <real>(row.panel.first - LANES))
-    k.flushes = k.fetches = k.fetches_one = k.skips = k.streams = False
-    k.counts, k.overlap, k.skipped_at, k.skipped, k.scale = 0, 0, 0, 0, 1
+    k.fetches = k.fetches_one = k.skips = k.streams = False
+    k.counts, k.skipped, k.scale, k.least = 0, 0, 1, SMALLEST_NORMAL
+    k.at = k.input_at = k.skipped_at = k.put_off = 0
     k.number, k.totals = row.passes, 0
     k.next_prediction = k.next_other = k.next_single = Ahead(NULL, 0)
     row.was_read = True
@@ -91,8 +92,9 @@ cdef inline Classes classes_but(Row* row, Vec skipped) noexcept nogil:
     cdef Classes k = classes_of(row)
     k.skips, k.skipped = True, skipped
     if not row.transposed:
-        k.skipped_at = (<Py_ssize_t>first_lane(skipped) - row.panel.first) & -LANES
-        k.seam = min(k.seam, k.skipped_at) if k.skipped_at >= 0 else k.seam
+        k.partial_from -= LANES
+        k.skipped_at = <Py_ssize_t>first_lane(skipped) - row.panel.first
+        k.put_off = min(<size_t>(k.skipped_at & -LANES), <size_t>k.partial_from)
     return k
 
 
@@ -103,45 +105,49 @@ cdef inline Classes glance_at(Row* row) noexcept nogil:
     return k
 
 
-cdef inline bint cross_seam(Classes* k) noexcept nogil:
+cdef inline bint move_to_partial(Classes* k) noexcept nogil:
     """A vector that would stick out of the row is moved into it, by `overlap` classes."""
-    cdef const Row* row = k.row
-    cdef Py_ssize_t at = k.at + k.overlap
-    if at >= k.end:
+    cdef unsigned int counts = -1
+    if k.row.transposed or k.cursor >= k.end or k.end == 0:
         return False
-    k.flushes = at >= k.next_flush
-    k.next_flush += k.flushes * FLUSH * row.stride
-    k.seam = min(k.next_flush, last_vector(row) + 1)
-    if row.transposed:
-        return True
-    k.at = min(max(at, 0), last_vector(row))
-    k.overlap = at - k.at
-    k.index = lane_numbers() + <real>(row.panel.first + k.at)
-    k.counts = lane_numbers() >= <real><int>k.overlap
-    if at < 0:
-        k.counts = lane_numbers() < <real><int>(LANES + at)
-        k.seam = 0
+    if k.skips and k.cursor == k.partial_from:
+        k.at = k.put_off
+    elif k.streams and k.cursor < 0:
+        k.at, k.overlap = 0, k.cursor
+    else:
+        k.at, k.overlap = k.end - LANES, k.cursor - (k.end - LANES)
+        counts <<= k.overlap
     if k.skips:
-        k.counts = k.counts & (k.index != k.skipped)
-        k.seam = min(k.seam, k.skipped_at) if k.skipped_at > at else k.seam
+        counts &= ~(1ull << min(<size_t>(k.skipped_at - k.at), <size_t>LANES))
+    k.counts = lanes_in(counts)
     return True
 
 
 cdef inline bint advance(Classes* k) noexcept nogil:
     """Moves to the next vector of classes, if there is one. Unused loads compile away."""
     cdef const Row* row = k.row
-    k.at += row.stride
+    k.cursor += row.stride
     k.step += 1
+    k.at, k.overlap = k.cursor, 0
+    if k.skips and not row.transposed:
+        k.at = k.partial_from if k.cursor == k.put_off else k.cursor
+    k.is_partial = (k.cursor >= k.partial_from if k.skips
+                    else <size_t>k.cursor >= <size_t>k.partial_from)
     k.index = k.index + <real>(1 if row.transposed else LANES)
-    k.is_seam = k.at >= k.seam
-    if unlikely(k.is_seam) and not cross_seam(k):
+    if unlikely(k.is_partial) and not move_to_partial(k):
         return False
+    if k.is_partial or k.skips and not row.transposed:
+        k.index = lane_numbers() + <real><int>(row.panel.first + k.at)
+    if k.streams and unlikely(k.step == 1):
+        k.index = lane_numbers() + <real><int>(row.panel.first + k.at)
     if k.fetches_one:
         fetch_ahead(&k.next_single)
     if k.fetches:
         fetch_ahead(&k.next_prediction)
-        fetch_ahead(&k.next_other)
-    k.prediction, k.logit = load(row.prediction + k.at), load(row.logits + k.at)
+        if row.fetches_other:
+            fetch_ahead(&k.next_other)
+    k.input_at = k.step * row.panel.input_pitch if row.transposed else k.at
+    k.prediction, k.logit = load(row.prediction + k.input_at), load(row.logits + k.input_at)
     k.is_label = k.index == row.label
     k.target = keep_if(k.is_label, 1) if row.has_labels else load(row.target + k.at)
     if not row.has_class_weights:
@@ -175,24 +181,28 @@ cdef inline Sum empty_sum() noexcept nogil:
 
 
 cdef inline void add(Sum* s, const Classes* k, Vec term) noexcept nogil:
+    add_where(s, k, ALL_LANES, term)
+
+
+cdef inline void add_where(Sum* s, const Classes* k, Mask mask, Vec term) noexcept nogil:
     cdef Vec flushed
+    if unlikely(k.step & FLUSH - 1 == FLUSH - 1):
+        flushed = s.flushed + s.part
+        s.part = s.part - (flushed - s.flushed)  # the rounding error. An infinite sum has none
+        s.part, s.flushed = keep_if(vabs(s.part) < INFINITY, s.part), flushed
     if k.skips and k.row.transposed:
-        term = keep_if(k.index != k.skipped, term)
-    if unlikely(k.is_seam):
-        if not k.row.transposed:
-            term = keep_if(k.counts, term)
-        if k.flushes:  # the rounding error stays in the part. An infinite sum has none
-            flushed = s.flushed + s.part
-            s.part = s.part - (flushed - s.flushed)
-            s.part, s.flushed = keep_if(vabs(s.part) < INFINITY, s.part), flushed
-    s.part = s.part + term
+        s.part = add_if(mask & (k.index != k.skipped), s.part, term)
+    elif unlikely(k.is_partial):
+        s.part = add_if(mask & k.counts, s.part, term)
+    else:
+        s.part = add_if(mask, s.part, term)
 
 
 cdef inline Vec larger(const Classes* k, Vec running, Vec value) noexcept nogil:
     """A step toward a maximum. It passes over NaN."""
     if k.skips and k.row.transposed:
         return where(k.index != k.skipped, vmax(value, running), running)
-    if k.skips and unlikely(k.is_seam):
+    if k.skips and unlikely(k.is_partial):
         return where(k.counts, vmax(value, running), running)
     return vmax(value, running)
 
@@ -289,14 +299,14 @@ cdef inline Classes derivatives_of(Row* row, Vec loss, Vec factor) noexcept nogi
     """Starts the pass that writes both derivatives, times a factor. They are NaN where the loss is,
     or whatever stands in for it so that the pass need not wait for its logarithm."""
     cdef Classes k = classes_of(row)
-    k.scale = nan_if(is_nan(loss), factor * (row.weight * row.grad_scale))
+    k.scale = factor * (row.weight * row.grad_scale)
+    k.least = vmin(SMALLEST_NORMAL / vmin(1, vabs(k.scale)), 1e-20)
+    k.scale = nan_if(is_nan(loss), k.scale)
     k.next_single, k.fetches_one = ahead(row.panel.later[<int>WRITING_PASS], row.line), True
-    cdef Py_ssize_t skew = <size_t>row.grad % CACHE_LINE // sizeof(real)
-    if not row.transposed:
-        k.next_flush, k.seam = k.end, min(last_vector(row) + 1, k.end)
-        k.streams = row.panel.streams_grad
-    if k.streams and k.end and skew % LANES:  # whole vectors must start on whole cache lines
-        k.at, k.seam = k.at - skew % LANES, -LANES
+    k.streams = not row.transposed and row.panel.bridge != NULL
+    if k.streams and k.end:  # whole vectors must start on whole cache lines
+        k.cursor -= lanes_past_vector(row.grad)
+        k.partial_from = k.end - LANES + 1
     if row.replay and k.end:
         row.replay.wrote = True
     return k
@@ -304,18 +314,14 @@ cdef inline Classes derivatives_of(Row* row, Vec loss, Vec factor) noexcept nogi
 
 cdef inline void store_derivative(const Classes* k, real* line, Vec derivative,
                                   bint streams) noexcept nogil:
-    cdef real lanes[MAX_LANES]
-    cdef Py_ssize_t lane
     if k.row.transposed:
         store(line + k.at, keep_if(k.row.weight != 0, derivative * k.scale))
-    elif unlikely(k.overlap != 0) and streams:  # a masked store would disturb the streamed lines
-        store(lanes, derivative * k.scale)
-        for lane in range(max(k.overlap, 0), LANES + min(k.overlap, 0)):
-            (<volatile real*>line)[k.at + lane] = lanes[lane]
+    elif unlikely(k.overlap != 0) and streams:
+        hold(k.row.panel.bridge, line + k.at, k.overlap, derivative * k.scale)
     elif unlikely(k.overlap != 0):
         store_where(line + k.at, k.counts, derivative * k.scale)
     elif streams:
-        stream(line + k.at, derivative * k.scale)
+        stream_aligned(line + k.at, derivative * k.scale)
     else:
         store(line + k.at, derivative * k.scale)
 

@@ -3,9 +3,8 @@
 
 from ...job cimport (
     CHECK, COMPUTE, COUNTED_WEIGHT, DENOMINATOR, DISTRIBUTIONS, FLOAT16, GRAD, HESS, HIT, INT64,
-    LABELS, LOSS, ON_PROBABILITIES, OPERANDS, PREDICTION, TALLY, TARGET, VALUES, WEIGHT, Formula,
-    Job, Loop, Operand, has, has_target_rows, has_trait, has_weighted_mean, has_weights, parts,
-    round_up,
+    LABELS, LOSS, ON_PROBABILITIES, OPERANDS, TALLY, TARGET, VALUES, WEIGHT, Formula, Job, Loop,
+    Operand, has, has_target_rows, has_trait, has_weighted_mean, has_weights, parts, round_up,
 )
 from ...totals cimport Compensated, Totals, add, refuse, value_of
 from ..column cimport (
@@ -19,11 +18,12 @@ from ..staging.columns cimport (
 )
 from ..staging.copying cimport Grid
 from ..vec cimport LANES, Mask, Vec, any_lane, keep_if, load, real, store, where
+from .bridge cimport Bridge, release
 from .panel cimport BATCH, UNKNOWN, Batch, Panel
 from .plan cimport Scratch, caches_in_grad, rows_in_line, streams_grad
 from .tiles cimport (
-    checks_target_first, close_tile, divide_scratch, lines_ahead, open_tile,
-    plan_fetches, run_long_line,
+    checks_target_first, close_tile, divide_scratch, lines_ahead, open_tile, plan_fetches,
+    run_long_line,
 )
 
 
@@ -219,6 +219,7 @@ cdef inline void run_batch(Panel* p, char* scratch) noexcept nogil:
     p.first_line = 0
     while p.first_line < lines and not p.totals.is_refused:
         p.lines = min(job.plan.lines, lines - p.first_line)
+        p.ends_batch = p.first_line + p.lines == lines
         run_panel(p, scratch)
         p.first_line += p.lines
     if not p.totals.is_refused:
@@ -228,11 +229,16 @@ cdef inline void run_batch(Panel* p, char* scratch) noexcept nogil:
 cdef inline void run_rows(const Job* job, Py_ssize_t start, Py_ssize_t stop, char* scratch,
                           Totals* totals) noexcept nogil:
     cdef Panel p
+    cdef Bridge bridge
     cdef Py_ssize_t size = BATCH // job.plan.batch * job.plan.batch
     p.job, p.totals, p.batch = job, totals, &(<Scratch*>scratch).batch
     p.replay = NULL
     p.batch.was_far = False
-    p.caches_in_grad, p.streams_grad = caches_in_grad(job), streams_grad(job)
+    p.caches_in_grad = caches_in_grad(job)
+    p.bridge = NULL
+    bridge.start = bridge.end = NULL
+    if streams_grad(job):
+        p.bridge = &bridge
     divide_scratch(&p, scratch)
     p.first, p.width, p.fetches = 0, job.plan.tile, True
     plan_fetches(&p, True)
@@ -240,3 +246,4 @@ cdef inline void run_rows(const Job* job, Py_ssize_t start, Py_ssize_t stop, cha
         p.batch.start, p.batch.count = start, min(size, stop - start)
         run_batch(&p, scratch)
         start += size
+    release(&bridge)

@@ -10,6 +10,7 @@ from ...job cimport HESS, OPERANDS, Job
 from ...totals cimport Totals
 from ..column cimport Column
 from ..vec cimport Vec, real
+from .bridge cimport Bridge
 
 cdef extern from *:
     """
@@ -74,10 +75,13 @@ cdef struct Panel:
     Batch* batch
     Totals* totals
     int first_line, lines
+    bint ends_batch
     Py_ssize_t first, width  # the tile's classes
     real* buffer[<int>BUFFERS]  # NULL where there is none
+    const real* prediction  # its buffer, or a transposed one's own memory
+    Py_ssize_t input_pitch  # from one class to the next, there
     bint caches_in_grad  # exponentials wait in the gradient's own memory
-    bint streams_grad
+    Bridge* bridge  # NULL unless the gradient is written past the cache
     int result  # the output that gets what the formula returns
     # A pass that is the first to read a wide row fetches further along it, and any other fetches a
     # later line.

@@ -3,10 +3,11 @@
 from libc.stdlib cimport llabs
 
 from ...job cimport (
-    GRAD, HESS, PREDICTION, REREADS_SOFTMAX, TARGET, TEACHER, Job, Operand, Plan, has,
-    has_target_rows, has_trait, parts, round_up,
+    DISTRIBUTIONS, GRAD, HESS, LABELS, PREDICTION, REREADS_SOFTMAX, STATISTIC, TARGET, TEACHER, Job,
+    Operand, Plan, has, has_target_rows, has_trait, parts, round_up,
 )
 from ..staging.boxes cimport holds
+from ..staging.streaming cimport NARROW, can_stream, is_dense
 from ..vec cimport LANES, Vec, real
 from .panel cimport (
     BATCH, BUFFERS, CAPPED_LOGITS, MAX_PASSES, MODEL_EXPS, TEACHER_EXPS, Batch, PassTotals,
@@ -44,14 +45,20 @@ cdef inline int rows_in_line(const Plan* plan) noexcept nogil:
 
 
 cdef inline bint streams_grad(const Job* job) noexcept nogil:
-    """A row's ends share cache lines with its neighbours, so it must be wide to gain."""
-    return (job.streams and has(job, GRAD) and not is_staged(job, GRAD)
-            and job.classes * sizeof(real) >= STREAMED_ROW_BYTES)
+    """Where rows lie apart, their ends are stored the usual way, so they must be wide to gain."""
+    cdef const Operand* grad = &job.operand[<int>GRAD]
+    if not (job.streams and has(job, GRAD)):
+        return False
+    if job.plan.transposed:
+        return can_stream(grad, job.classes)
+    return not is_staged(job, GRAD) and (is_dense(grad, job.classes)
+                                         or job.classes * sizeof(real) >= STREAMED_ROW_BYTES)
 
 
 cdef inline bint caches_in_grad(const Job* job) noexcept nogil:
-    return has(job, GRAD) and job.plan.tiles == 1 and not streams_grad(job) and (
-        is_staged(job, GRAD) or job.operand[<int>GRAD].data != job.operand[<int>PREDICTION].data)
+    return has(job, GRAD) and job.plan.tiles == 1 and (
+        is_staged(job, GRAD) or not streams_grad(job)
+        and job.operand[<int>GRAD].data != job.operand[<int>PREDICTION].data)
 
 
 cdef inline Py_ssize_t buffers_bytes(const Plan* plan) noexcept nogil:
@@ -65,8 +72,10 @@ cdef inline void plan_rows(Job* job) noexcept nogil:
     cdef Plan* plan = &job.plan
     cdef const Operand* z = &job.operand[<int>PREDICTION]
     cdef bint outer = has_outer_classes(z) and z.shape[0] >= LANES // 2
-    # Below this width, a row's own overhead costs more than transposing it.
-    plan.transposed = job.classes < 8 * LANES or outer
+    # A narrow row's own overhead costs more than transposing it. A loss of a label has the least.
+    cdef bint is_light = (job.target_kind == LABELS and not job.options.label_smoothing
+                          and not has(job, STATISTIC))
+    plan.transposed = job.classes < (NARROW // 2 if is_light else NARROW) or outer
     cdef Py_ssize_t class_bytes = rows_in_line(plan) * sizeof(real)
     cdef Py_ssize_t line_bytes = job.classes * class_bytes, lines = PANEL_BYTES // line_bytes
 
@@ -77,6 +86,11 @@ cdef inline void plan_rows(Job* job) noexcept nogil:
     plan.tiles = job.classes // plan.tile
     if outer and plan.tiles == 1:  # memory delivers short runs slowly
         lines = max(lines, min(<Py_ssize_t>(256 // sizeof(Vec)), longest // line_bytes))
+    # Only staging, checks and hits come back to a line.
+    cdef bint reads_once = not (stages_input or is_staged(job, GRAD) or is_staged(job, HESS)
+                                or job.counts_hits or job.target_kind == DISTRIBUTIONS)
+    if reads_once and plan.tiles == 1:
+        lines = BATCH
     lines = min(lines, BATCH // rows_in_line(plan), parts(job.samples, rows_in_line(plan)))
     plan.lines = max(1, lines)
     plan.batch = plan.lines * LANES if plan.transposed else 1
@@ -87,7 +101,7 @@ cdef inline void plan_rows(Job* job) noexcept nogil:
         plan.capacity = plan.pitch * widest
     else:
         plan.pitch = round_up(widest, LANES)
-        plan.capacity = plan.pitch * plan.lines
+        plan.capacity = plan.pitch * (1 if reads_once else plan.lines)
 
     cdef int role
     cdef bint caches = plan.tiles == 1 and (plan.transposed or line_bytes <= 2 * TILE_BYTES)
@@ -97,5 +111,6 @@ cdef inline void plan_rows(Job* job) noexcept nogil:
                     | (job.options.softcap != 0) << CAPPED_LOGITS)
     for role in range(HESS + 1):
         plan.buffers |= is_staged(job, role) << role
+    plan.borrows = outer and plan.tiles == 1 and not (has_target_rows(job) or job.options.softcap)
     plan.scratch_bytes = (sizeof(Scratch) + buffers_bytes(plan)
                           + (plan.tiles > 1) * sizeof(LongRowTotals))

@@ -1,14 +1,22 @@
 # A formula's view of one line of a panel, and the loop that is inlined with it.
 
-from ...job cimport DENOMINATOR, GRAD, HESS, HIT, LABELS, PREDICTION, TARGET, has, has_target_rows
+from ...job cimport (
+    DENOMINATOR, GRAD, HESS, HIT, LABELS, PREDICTION, STATISTIC, TARGET, Job, has, has_target_rows,
+    parts,
+)
 from ...options cimport Options
 from ...totals cimport refuse
 from ..column cimport minus
 from ..math cimport Rate, first_true_lane, rate_of
 from ..vec cimport (
-    LANES, Mask, Vec, any_lane, first_lane, keep_if, likely, load, prefetch, real, store, where,
+    HAS_FMA, LANES, Mask, Vec, any_lane, first_lane, keep_if, likely, load, real, store, where,
 )
 from .panel cimport MODEL_EXPS, TEACHER_EXPS, UNKNOWN, Panel, Replay
+
+cdef enum Request:
+    ANYTHING
+    VALUE, GRADIENT  # as far as `halfway`
+    CONCLUSION  # from there on
 
 cdef struct Row:
     Vec label
@@ -19,7 +27,8 @@ cdef struct Row:
     const Panel* panel
     Replay* replay
     int line, place, passes, fetching_passes
-    bint transposed, was_read, counts_hits
+    Request request
+    bint transposed, was_read, counts_hits, fetches_other
     Py_ssize_t stride  # from one vector of classes to the next
     const real* prediction
     const real* logits  # the prediction, after any cap
@@ -56,6 +65,16 @@ cdef inline void put(const Row* row, int output, Vec value) noexcept nogil:
         place[0] = first_lane(value)
 
 
+cdef inline Vec halfway(const Row* row, int number, Vec x) noexcept nogil:
+    """Returns x. A tuned formula marks so all that its loss needs from the classes. The steps from
+    there on are then taken for a vector of rows at once, in a loop of their own."""
+    if row.request == CONCLUSION:
+        return read(row, row.panel.batch.output[STATISTIC + number])
+    if row.request != ANYTHING:
+        put(row, STATISTIC + number, x)
+    return x
+
+
 cdef inline void report_hit(const Row* row, Vec score, Vec best_rival, Vec nan) noexcept nogil:
     """Saves a tally a pass, unless the label's score is tied, or the last argument is NaN."""
     if row.counts_hits:
@@ -70,6 +89,8 @@ cdef inline Vec reported_hit(const Row* row) noexcept nogil:
 
 cdef inline Mask counted(const Row* row, Mask mask) noexcept nogil:
     """Only a transposed line holds rows that do not count."""
+    if row.request == CONCLUSION:
+        return 0
     return mask & (row.weight != 0) if row.transposed else mask
 
 
@@ -96,36 +117,41 @@ cdef inline real* values_of(const Row* row, int role, Py_ssize_t offset) noexcep
 
 
 cdef inline void run_lines(RowFormula formula, const Panel* panel, bint transposed,
-                           bint only_value) noexcept nogil:
+                           Request request) noexcept nogil:
     cdef Panel p = panel[0]  # copies, which no store can be feared to change
     cdef Options o = p.job.options
     cdef Py_ssize_t pitch = p.job.plan.pitch, offset
-    cdef bint has_target = has_target_rows(p.job)
+    cdef bint is_usual = request != ANYTHING, has_target = not is_usual and has_target_rows(p.job)
     cdef Row row
+    cdef Vec result
     cdef int j
     row.panel, row.transposed, row.classes = &p, transposed, p.job.classes
     row.stride = pitch if transposed else LANES
     row.has_labels, row.counts_hits = p.job.target_kind == LABELS, p.job.counts_hits
-    row.class_weight = <const real*>p.job.class_weight
+    row.class_weight, row.replay = <const real*>p.job.class_weight, p.replay
+    row.wants_grad, row.wants_hess = has(p.job, GRAD), has(p.job, HESS)
+    if is_usual:
+        row.has_labels, row.wants_grad, row.wants_hess = True, request == GRADIENT, False
+        row.counts_hits &= request == VALUE
+        row.class_weight = NULL
+        row.replay = NULL
+        o.label_smoothing = p.first = 0
+    if request == CONCLUSION:
+        p.width = 0
+    row.request, row.fetches_other = request, request != VALUE
     row.has_class_weights = row.class_weight != NULL
-    row.wants_grad = not only_value and has(p.job, GRAD)
-    row.wants_hess = not only_value and has(p.job, HESS)
-    row.replay = <Replay*>NULL if only_value else p.replay
     row.grad_scale, row.inv_temperature = p.job.grad_scale, o.inv_temperature
     row.rate = rate_of(o.inv_temperature)
     for j in range(p.lines):
         row.line, offset = p.first_line + j, j * (LANES if transposed else pitch)
-        row.place = p.batch.place[row.line]
+        row.place = row.line * LANES if request == CONCLUSION else p.batch.place[row.line]
         row.passes, row.was_read, row.fetching_passes, row.softcap = 0, False, 0, 0
-        row.prediction = row.logits = values_of(&row, PREDICTION, offset)
-        row.target = row.prediction
+        row.prediction = (p.prediction + offset if transposed
+                          else values_of(&row, PREDICTION, offset))
+        row.target = row.logits = row.prediction
         if has_target:
             row.target = values_of(&row, TARGET, offset)
         row.grad = values_of(&row, GRAD, offset) if row.wants_grad else NULL
-        if row.wants_grad and p.streams_grad:  # its ends are stored the usual way
-            prefetch(row.grad)
-            prefetch(row.grad + p.width - 1)
-            prefetch(row.grad + p.width - LANES // 2 - 1)
         row.hess = values_of(&row, HESS, offset) if row.wants_hess else NULL
         row.model_exps = p.buffer[<int>MODEL_EXPS]
         if row.wants_grad and p.caches_in_grad:
@@ -135,13 +161,15 @@ cdef inline void run_lines(RowFormula formula, const Panel* panel, bint transpos
         row.target_weight = 1
         if row.has_class_weights:
             row.target_weight = read(&row, p.batch.output[<int>DENOMINATOR])
-        put(&row, p.result, formula(&row, &o))
+        result = formula(&row, &o)
+        if request == ANYTHING or request == CONCLUSION:
+            put(&row, p.result, result)
         if row.replay:
             row.replay.passes = row.passes
 
 
 cdef inline void over_narrow_rows(RowFormula formula, void* panel) noexcept nogil:
-    run_lines(formula, <Panel*>panel, True, False)
+    run_lines(formula, <Panel*>panel, True, ANYTHING)
 
 
 cdef inline void over_rows(RowFormula formula, void* panel) noexcept nogil:
@@ -149,13 +177,26 @@ cdef inline void over_rows(RowFormula formula, void* panel) noexcept nogil:
     if (<Panel*>panel).job.plan.transposed:
         over_narrow_rows(formula, panel)
     else:
-        run_lines(formula, <Panel*>panel, False, False)
+        run_lines(formula, <Panel*>panel, False, ANYTHING)
 
 
 cdef inline void over_rows_tuned(RowFormula formula, void* panel) noexcept nogil:
-    """For the most used formulas: a third copy takes the value alone of a plain line."""
+    """For the most used formulas: the usual requests get copies too, free of all other work."""
     cdef const Panel* p = <Panel*>panel
-    if p.job.plan.transposed or p.replay or has(p.job, GRAD):
+    cdef const Job* job = p.job
+    if (not HAS_FMA or p.replay or has(job, HESS) or has_target_rows(job) or job.class_weight
+            or job.options.label_smoothing):
         over_rows(formula, panel)
+        return
+    if job.plan.transposed and has(job, GRAD):
+        run_lines(formula, p, True, GRADIENT)
+    elif job.plan.transposed:
+        run_lines(formula, p, True, VALUE)
+    elif has(job, GRAD):
+        run_lines(formula, p, False, GRADIENT)
     else:
-        run_lines(formula, p, False, True)
+        run_lines(formula, p, False, VALUE)
+    cdef Panel whole_batch = p[0]
+    if p.ends_batch:
+        whole_batch.first_line, whole_batch.lines = 0, parts(p.batch.count, LANES)
+        run_lines(formula, &whole_batch, True, CONCLUSION)

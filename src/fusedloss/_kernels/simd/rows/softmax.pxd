@@ -2,17 +2,17 @@
 
 from libc.math cimport INFINITY
 
-from ..math cimport exp_of_difference, is_nan, log1p, tanh, vabs
+from ..math cimport exp_of_difference, exp_or_huge, is_nan, log1p, tanh, vabs
 from ..vec cimport (
-    SMALLEST_NORMAL, Vec, any_lane, keep_if, likely, load, muladd, nan_if, not_below, real,
-    store, unlikely, vmax, vmin, where, zero_if,
+    Vec, any_lane, keep_if, likely, load, muladd, nan_if, not_below, real, store, unlikely, vmax,
+    where, zero_if,
 )
 from .classes cimport (
-    Classes, Sum, add, advance, at_label, classes_but, classes_of, empty_sum, larger, maximum,
-    next_pass_is_due, over_tiles, scan, tile_maximum, tile_total, total,
+    Classes, Sum, add, add_where, advance, at_label, classes_but, classes_of, empty_sum, larger,
+    maximum, next_pass_is_due, over_tiles, scan, tile_maximum, tile_total, total,
 )
 from .panel cimport CAPPED_LOGITS, MAXIMUM, SOFTMAX
-from .row cimport Row, counted, report_hit
+from .row cimport ANYTHING, CONCLUSION, Row, counted, halfway, report_hit
 
 # p = e / (1 + rest), for e = exp((z − shift)/T). One class has e = 1, and keeping that out of the
 # sum keeps the tails.
@@ -34,7 +34,7 @@ cdef inline Vec difference(Vec z, Vec shift) noexcept nogil:
 
 
 cdef inline Vec logit(const Classes* k, const Softmax* f) noexcept nogil:
-    return load(f.logits + k.at)
+    return load(f.logits + k.input_at)
 
 
 cdef inline Vec gap(const Classes* k, const Softmax* f) noexcept nogil:
@@ -52,8 +52,7 @@ cdef inline Probability probability(const Classes* k, const Softmax* f) noexcept
     """p is 0 where it, or a derivative of its size, would be subnormal, which is slow."""
     cdef Probability c
     cdef Vec e = exponential(k, f)
-    cdef Vec least = vmin(SMALLEST_NORMAL / vmin(1, vabs(k.scale)), 1e-20) * (1 + f.rest)
-    c.p = keep_if(not_below(e, least), e) * f.inverse
+    c.p = keep_if(not_below(e, k.least * (1 + f.rest)), e) * f.inverse
     c.q = ((f.largest - e) + f.others) * f.inverse
     c.log_p = muladd(gap(k, f), -k.row.inv_temperature, -f.log_sum)
     return c
@@ -73,12 +72,15 @@ cdef inline Softmax finite_softmax_from(Vec shift, Vec rest) noexcept nogil:
     return f
 
 
-cdef inline Softmax softmax_from(Vec shift, Vec rest) noexcept nogil:
+cdef inline Vec defined(Vec shift, Vec rest) noexcept nogil:
     """Of infinite shifts, only a single +inf has a limit."""
-    cdef Vec defined = rest
     if unlikely(any_lane(vabs(shift) == INFINITY)):
-        defined = nan_if((shift == -INFINITY) | (rest > keep_if(shift != INFINITY, INFINITY)), rest)
-    cdef Softmax f = finite_softmax_from(shift, defined)
+        return nan_if((shift == -INFINITY) | (rest > keep_if(shift != INFINITY, INFINITY)), rest)
+    return rest
+
+
+cdef inline Softmax softmax_from(Vec shift, Vec rest) noexcept nogil:
+    cdef Softmax f = finite_softmax_from(shift, defined(shift, rest))
     f.rest = rest
     return f
 
@@ -87,23 +89,29 @@ cdef inline Vec tile_max_of(Row* row, const real* logits) noexcept nogil:
     cdef Vec largest = -INFINITY
     cdef Classes k = scan(row, next_pass_is_due(row))
     while advance(&k):
-        largest = vmax(load(logits + k.at), largest)
+        largest = vmax(load(logits + k.input_at), largest)
     return tile_maximum(&k, largest)
 
 
-cdef inline Softmax find_softmax(Row* row, const real* logits, real* exps) noexcept nogil:
+cdef inline Softmax find_softmax(Row* row, const real* logits, real* exps,
+                                 bint keeps_tail) noexcept nogil:
     """Each tile of a long row is shifted by its own maximum, so that it is read only once."""
-    cdef Sum below = empty_sum(), ties = empty_sum()
+    cdef Sum terms = empty_sum(), count = empty_sum()
     cdef Vec max_logit = tile_max_of(row, logits), z, e, rest
     cdef Classes k = classes_of(row)
     while advance(&k):
-        z = load(logits + k.at)
-        e = exp_of_difference(z - max_logit, row.rate)
+        z = load(logits + k.input_at)
+        e = exp_of_difference(difference(z, max_logit), row.rate)
         if exps:
-            store(exps + k.at, where(z != max_logit, e, 1))
-        add(&below, &k, keep_if(z != max_logit, e))
-        add(&ties, &k, zero_if(z != max_logit, 1))
-    rest = over_tiles(&k, tile_total(&k, below) + (tile_total(&k, ties) - 1), SOFTMAX)
+            store(exps + k.at, e)
+        if keeps_tail:
+            add_where(&terms, &k, z != max_logit, e)
+            add_where(&count, &k, z != max_logit, 1)
+        else:
+            add(&terms, &k, e)
+    rest = tile_total(&k, terms) + (
+        <real>(row.panel.width - 1) - tile_total(&k, count) if keeps_tail else <Vec>-1)
+    rest = over_tiles(&k, rest, SOFTMAX)
     cdef Softmax f = softmax_from(over_tiles(&k, max_logit, MAXIMUM), rest)
     f.logits, f.exps = logits, exps
     return f
@@ -111,7 +119,7 @@ cdef inline Softmax find_softmax(Row* row, const real* logits, real* exps) noexc
 
 cdef inline Softmax softmax_of(Row* row) noexcept nogil:
     """Of the prediction. Its shift is the largest logit."""
-    cdef Softmax f = find_softmax(row, row.logits, row.model_exps)
+    cdef Softmax f = find_softmax(row, row.logits, row.model_exps, True)
     if row.counts_hits and row.has_labels and not row.softcap:
         # Where the others together weigh less than the top, a label on top has no equal.
         report_hit(row, at_label(row),
@@ -119,8 +127,22 @@ cdef inline Softmax softmax_of(Row* row) noexcept nogil:
     return f
 
 
+cdef inline Softmax log_softmax_of(Row* row) noexcept nogil:
+    """The same, for a formula that will not ask for p or q."""
+    return find_softmax(row, row.logits, NULL, True)
+
+
+cdef inline Softmax plain_softmax_of(Row* row) noexcept nogil:
+    """The same, for one that will ask for p alone."""
+    return find_softmax(row, row.logits, row.model_exps, False)
+
+
 cdef inline Softmax teacher_softmax_of(Row* row) noexcept nogil:
-    return find_softmax(row, row.target, row.teacher_exps)
+    return find_softmax(row, row.target, row.teacher_exps, True)
+
+
+cdef inline bint needs_best_rival(const Row* row) noexcept nogil:
+    return row.request == ANYTHING or unlikely(row.counts_hits)
 
 
 cdef inline Vec sum_rivals(Row* row, Vec shift, bint careful, Vec* best_rival) noexcept nogil:
@@ -129,12 +151,17 @@ cdef inline Vec sum_rivals(Row* row, Vec shift, bint careful, Vec* best_rival) n
     cdef Vec e, best = -INFINITY
     cdef Classes k = classes_but(row, row.label)
     while advance(&k):
-        e = exp_of_difference(difference(k.logit, shift) if careful else k.logit - shift, row.rate)
+        if careful:
+            e = exp_of_difference(difference(k.logit, shift), row.rate)
+        else:
+            e = exp_or_huge(k.logit - shift, row.rate)
         if row.wants_grad and row.model_exps:
             store(row.model_exps + k.at, e)
         add(&rivals, &k, e)
-        best = larger(&k, best, k.logit)
-    best_rival[0] = maximum(&k, best)
+        if needs_best_rival(row):
+            best = larger(&k, best, k.logit)
+    if needs_best_rival(row):
+        best_rival[0] = maximum(&k, best)
     return total(&k, rivals)
 
 
@@ -142,31 +169,37 @@ cdef inline Probability softmax_at_label(Row* row, Softmax* f) noexcept nogil:
     """The label's probability, from one pass: its own logit serves as the shift, unless it is far
     below the largest. Of the other classes, `f` then gives p, and q if a Hessian is wanted."""
     cdef Probability label
-    cdef Vec z = capped(row, at_label(row)), best_rival = 0, rivals = 0, max_logit = z, shift, own
+    cdef Vec z = capped(row, at_label(row)), shift = z, max_logit = z, best_rival = 0, rivals = 0
+    cdef Vec own = 1, log_own = 0, rest
     cdef double reach = 40 / row.inv_temperature
-    cdef bint is_far = False
-    if unlikely(row.panel.batch.was_far) and not row.replay:  # a look is cheaper than a wasted pass
+    cdef bint remembers = not row.replay and row.request != CONCLUSION, is_far = False
+    cdef bint looks = remembers and unlikely(row.panel.batch.was_far)
+    if looks:  # that is cheaper than a wasted pass
         max_logit = tile_max_of(row, row.logits)
-        is_far = any_lane(counted(row, not_below(max_logit - z, reach)))
+        is_far = row.panel.batch.was_far = any_lane(counted(row, not_below(max_logit - z, reach)))
     if likely(not is_far):
-        rivals = sum_rivals(row, z, False, &best_rival)
-        max_logit = vmax(best_rival, z)
-        is_far = any_lane(counted(row, not_below(max_logit - z, reach)))
-    if not row.replay:
-        row.panel.batch.was_far = is_far
-    if likely(not is_far):
-        f[0] = finite_softmax_from(z, rivals)
-        label.p, label.log_p = f.inverse, 0 - f.log_sum
-    else:
+        rest = rivals = sum_rivals(row, z, False, &best_rival)
+        is_far = any_lane(counted(row, not_below(rivals + 0 * z, 2.35e17)))  # exp(40)
+        if needs_best_rival(row):
+            max_logit = vmax(best_rival, z)
+        elif unlikely(is_far):
+            max_logit = tile_max_of(row, row.logits)
+    if unlikely(is_far):
+        if remembers:
+            row.panel.batch.was_far = True
         shift = where(max_logit - z < reach, z, max_logit)
         rivals = sum_rivals(row, shift, True, &best_rival)
         own = exp_of_difference(difference(z, shift), row.rate)
-        f[0] = softmax_from(shift, rivals + (own - 1))
-        label.p = own * f.inverse
-        label.log_p = difference(z, shift) * row.inv_temperature - f.log_sum
-    f.logits, f.exps, label.q = row.logits, row.model_exps, rivals * f.inverse
+        log_own = difference(z, shift) * row.inv_temperature
+        rest = defined(shift, rivals + (own - 1))
+    f[0] = finite_softmax_from(shift, halfway(row, 0, rest))
+    f.logits, f.exps = row.logits, row.model_exps
+    label.p, label.q = own * f.inverse, halfway(row, 1, rivals) * f.inverse
+    label.log_p = halfway(row, 2, log_own) - f.log_sum
     if not row.softcap:
-        report_hit(row, z, best_rival, f.rest)
+        report_hit(row, z, best_rival, rivals + (own - 1))
+    if unlikely(is_far) and row.request == ANYTHING:
+        f.rest = rivals + (own - 1)
     if unlikely(row.wants_hess):
         find_others(row, f, max_logit)
     return label

@@ -10,10 +10,13 @@ from ...totals cimport refuse
 from ..math cimport exp_nonpositive
 from ..prefetch cimport LEAD
 from ..staging.boxes cimport Box, exchange, gather
+from ..staging.columns cimport Span, contiguous
 from ..staging.copying cimport Grid, turned
+from ..staging.streaming cimport stream_box
 from ..vec cimport (
     LANES, MAX_LANES, Mask, Vec, finish_streams, keep_if, load, muladd, real, vmax, vmin, where,
 )
+from .bridge cimport Bridge, release
 from .panel cimport (
     ADD, ALSO_FIRST_PASS, ARGMAX, BUFFERS, FETCHES, FIRST_PASS, LOOKAHEAD, MAXIMUM, MAX_TOTALS,
     NO_TOTAL, SECOND_PASS, SOFTMAX, WRITING_PASS, Fetch, Panel, PassTotals, Replay,
@@ -30,6 +33,7 @@ cdef inline void divide_scratch(Panel* p, char* scratch) noexcept nogil:
         p.buffer[buffer] = NULL
         if p.job.plan.buffers >> buffer & 1:
             p.buffer[buffer], free = free, free + p.job.plan.capacity
+    p.prediction, p.input_pitch = p.buffer[<int>PREDICTION], p.job.plan.pitch
 
 
 cdef inline void stage(const Panel* p, int role) noexcept nogil:
@@ -37,16 +41,20 @@ cdef inline void stage(const Panel* p, int role) noexcept nogil:
     cdef const Plan* plan = &p.job.plan
     cdef const int* place = p.batch.place + p.first_line
     cdef int j = 0, stop, rows = rows_in_line(plan)
+    cdef const Operand* x = &p.job.operand[role]
     cdef Grid grid = Grid(NULL, plan.pitch * sizeof(real), sizeof(real))
+    cdef Box box
+    if plan.transposed:
+        grid = turned(grid)
     while p.buffer[role] and j < p.lines:
         stop = j + 1
         while stop < p.lines and place[stop] == place[stop - 1] + rows:
             stop += 1
         grid.data = <char*>(p.buffer[role] + j * (LANES if plan.transposed else plan.pitch))
-        exchange(&p.job.operand[role],
-                 Box(p.batch.start + place[j], min((stop - j) * rows, p.batch.count - place[j]),
-                     p.first, p.width),
-                 turned(grid) if plan.transposed else grid, sizeof(real), role < GRAD)
+        box = Box(p.batch.start + place[j], min((stop - j) * rows, p.batch.count - place[j]),
+                  p.first, p.width)
+        if not (role == GRAD and p.bridge and stream_box(x, box, grid)):
+            exchange(x, box, grid, sizeof(real), role < GRAD)
         j = stop
 
 
@@ -97,11 +105,25 @@ cdef inline void plan_fetches(Panel* p, bint fetches) noexcept nogil:
                                sizeof(Vec))
 
 
+cdef inline bint borrow(Panel* p) noexcept nogil:
+    """A prediction that is transposed already is read where it lies, if its lines are whole."""
+    cdef const Operand* z = &p.job.operand[<int>PREDICTION]
+    cdef const int* place = p.batch.place + p.first_line
+    cdef Span span = Span(p.batch.start + place[0], p.lines * LANES)
+    cdef const real* values = NULL
+    if p.job.plan.borrows and place[0] + span.count == place[p.lines - 1] + LANES:
+        values = <real*>contiguous(z, span, sizeof(real))
+    p.prediction, p.input_pitch = p.buffer[<int>PREDICTION], p.job.plan.pitch
+    if values:
+        p.prediction, p.input_pitch = values, z.class_stride // <Py_ssize_t>sizeof(real)
+    return values != NULL
+
+
 cdef inline void open_tile(Panel* p, Py_ssize_t tile) noexcept nogil:
     cdef const Job* job = p.job
     p.first = tile * job.plan.tile
     p.width = job.plan.tile if tile + 1 < job.plan.tiles else job.classes - p.first
-    if job.stage >= COMPUTE or has_trait(job, ON_PROBABILITIES):
+    if (job.stage >= COMPUTE or has_trait(job, ON_PROBABILITIES)) and not borrow(p):
         stage(p, PREDICTION)
     stage(p, TARGET)
 
@@ -125,7 +147,11 @@ cdef inline void run_tile(void* context, Py_ssize_t task, char* scratch) noexcep
     cdef const Round* round = <Round*>context
     cdef Panel p = round.panel[0]
     cdef Replay replay = p.replay[0]
+    cdef Bridge bridge
     cdef int n
+    bridge.start = bridge.end = NULL
+    if p.bridge:
+        p.bridge = &bridge
     p.replay, replay.found = &replay, round.totals.found + task
     for n in range(MAX_TOTALS):
         replay.found.merge[n] = NO_TOTAL
@@ -135,6 +161,7 @@ cdef inline void run_tile(void* context, Py_ssize_t task, char* scratch) noexcep
     round.loop(&p)
     if replay.wrote:
         close_tile(&p)
+        release(&bridge)
         finish_streams()
 
 

@@ -3,7 +3,7 @@
 
 from libc.math cimport INFINITY
 from libc.stdint cimport int64_t
-from libc.string cimport memset
+from libc.string cimport memcpy, memset
 
 from ...job cimport FLOAT64, INT64, WEIGHT, Job, Operand, has_ignore_index, parts
 from ...totals cimport Compensated, Totals, refuse
@@ -34,21 +34,31 @@ cdef inline Ahead ahead_of(const Operand* x, Py_ssize_t start, Py_ssize_t lead) 
     return Ahead(locate(x, start).address + lead * x.strides[0], LANES * x.strides[0])
 
 
-cdef inline void* in_place(const Operand* x, Span span, size_t itemsize) noexcept nogil:
-    """The samples' own address if they are whole vectors of such floats, or NULL."""
+cdef inline void* contiguous(const Operand* x, Span span, size_t itemsize) noexcept nogil:
+    """The samples' address if they are a run of such floats, or NULL."""
     cdef Place place
-    if holds(x, itemsize) and x.strides[0] == <Py_ssize_t>itemsize and span.count % LANES == 0:
+    if holds(x, itemsize) and x.strides[0] == <Py_ssize_t>itemsize:
         place = locate(x, span.start)
         if place.run >= span.count:
             return place.address
     return NULL
 
 
+cdef inline void* in_place(const Operand* x, Span span, size_t itemsize) noexcept nogil:
+    if span.count % LANES:
+        return NULL
+    return contiguous(x, span, itemsize)
+
+
 cdef inline bint stage_column(const Operand* x, Span span, void* buffer,
                               int itemsize) noexcept nogil:
     """Says whether every value was kept exactly."""
+    cdef void* values = contiguous(x, span, itemsize)
     if span.count % LANES:
         memset(<char*>buffer + span.count // LANES * LANES * itemsize, 0, LANES * itemsize)
+    if values:
+        memcpy(buffer, values, span.count * itemsize)
+        return True
     return exchange(x, Box(span.start, span.count, 0, 1), Grid(<char*>buffer, itemsize, 0),
                     itemsize, True)
 
@@ -85,17 +95,26 @@ cdef inline real* output_column(const Operand* x, Span span, real* buffer) noexc
     return values if values else buffer
 
 
-cdef inline void write_column(const Operand* x, Span span, const real* values) noexcept nogil:
-    """An integer output gets −1 for NaN."""
+cdef inline void write_integers(const Operand* x, Span span, const real* values) noexcept nogil:
+    """With −1 for NaN."""
     cdef int64_t whole[BLOCK]
     cdef Py_ssize_t i
-    cdef Box box = Box(span.start, span.count, 0, 1)
-    if x.data and x.format == INT64:
-        for i in range(span.count):
-            whole[i] = <int64_t>(values[i] if values[i] == values[i] else -1)
-        exchange(x, box, Grid(<char*>whole, sizeof(int64_t), 0), sizeof(int64_t), False)
-    elif x.data:
-        scatter(x, box, Grid(<char*>values, sizeof(real), 0))
+    for i in range(span.count):
+        whole[i] = <int64_t>(values[i] if values[i] == values[i] else -1)
+    exchange(x, Box(span.start, span.count, 0, 1), Grid(<char*>whole, sizeof(int64_t), 0),
+             sizeof(int64_t), False)
+
+
+cdef inline void write_column(const Operand* x, Span span, const real* values) noexcept nogil:
+    if not x.data:
+        return
+    cdef void* destination = contiguous(x, span, sizeof(real))
+    if destination:
+        memcpy(destination, values, span.count * sizeof(real))
+    elif x.format == INT64:
+        write_integers(x, span, values)
+    else:
+        scatter(x, Box(span.start, span.count, 0, 1), Grid(<char*>values, sizeof(real), 0))
 
 
 # ---- Weights ----

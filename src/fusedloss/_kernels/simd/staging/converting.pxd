@@ -8,7 +8,6 @@ from ...job cimport (
     BFLOAT16, BOOL, CACHE_LINE, FLOAT16, FLOAT32, FLOAT64, INT16, INT32, INT64, INT64_REMAINDER,
     INT8, UINT16, UINT32, UINT64, UINT64_REMAINDER, UINT8, Format, Operand,
 )
-from ..prefetch cimport LEAD
 from ..vec cimport from_bytes, from_halves, prefetch
 from .copying cimport Grid, copy, is_dense, moved, outer_is_nearer, turned
 
@@ -52,8 +51,8 @@ cdef inline bint cast_long(const Long* source, Py_ssize_t count, Staged* out) no
     cdef bint exact = Staged is double
     cdef Long spread = 0, offset = 1 << 23 if <Long>-1 < 0 else 0
     while done < count:
-        for i in range(STRETCH * sizeof(Long) // CACHE_LINE):  # memory is the limit here
-            prefetch(<const char*>(source + done) + LEAD + i * CACHE_LINE)
+        for i in range(STRETCH * sizeof(Long) // CACHE_LINE):  # the next call's
+            prefetch(<const char*>(source + count + done) + i * CACHE_LINE)
         for i in range(done, min(done + STRETCH, count)):
             out[i] = <Staged><int32_t>source[i]
             spread |= <Long>(<uint64_t>source[i] + offset)

@@ -4,7 +4,9 @@ from libc.stdint cimport uint8_t, uint16_t, uint32_t, uint64_t
 from libc.stdlib cimport llabs
 from libc.string cimport memcpy
 
-from ..vec cimport LANES, REGISTER_LANES, Vec, columns_to_rows, load, real, rows_to_columns, store
+from ..vec cimport (
+    REGISTER_LANES, Vec, columns_to_rows, load, real, rows_to_columns, store, store_register,
+)
 
 ctypedef fused Raw:
     uint8_t
@@ -52,13 +54,13 @@ cdef inline void copy_singly(Grid source, Grid destination, Py_ssize_t rows, Py_
 
 cdef inline void spread_values(Grid source, real* destination, Py_ssize_t rows,
                                Py_ssize_t columns) noexcept nogil:
-    """Fills short, dense rows with a value each. A vector's excess is overwritten by later rows."""
-    cdef Py_ssize_t i, j
+    """Fills short, dense rows with a value each. Later rows overwrite a register's excess."""
+    cdef Py_ssize_t i, j, whole = rows - REGISTER_LANES // columns - 1
     cdef real value
     for i in range(rows):
         memcpy(&value, moved(source, i, 0).data, sizeof(real))
-        if (rows - i) * columns >= LANES:
-            store(destination + i * columns, <Vec>value)
+        if i < whole:
+            store_register(destination + i * columns, value)
         else:
             for j in range(columns):
                 memcpy(destination + i * columns + j, &value, sizeof(real))
@@ -136,12 +138,12 @@ cdef inline void copy_rows(const Grid* read, const Grid* written, Py_ssize_t row
         copy_lines(source, destination, rows, size, sizeof(Vec))
     elif size >= 16:
         copy_lines(source, destination, rows, size, 16)
+    elif (source.inner == 0 and itemsize == sizeof(real) and columns <= REGISTER_LANES
+          and is_dense(destination, rows, columns, itemsize)):
+        spread_values(source, <real*>destination.data, rows, columns)
     elif (source.outer == destination.inner == itemsize == sizeof(real) and rows > 1
           and max(rows, columns) >= REGISTER_LANES):
         copy_turned(source, destination, rows, columns)
-    elif (source.inner == 0 and itemsize == sizeof(real) and columns <= LANES
-          and is_dense(destination, rows, columns, itemsize)):
-        spread_values(source, <real*>destination.data, rows, columns)
     elif itemsize == 4:
         copy_singly[uint32_t](source, destination, rows, columns, 0)
     elif itemsize == 8:
