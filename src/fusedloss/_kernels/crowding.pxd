@@ -10,7 +10,7 @@ threads can cost in the long run.
 cdef extern from *:
     """
     constexpr double OVERDRAFT = 1e-3;  // seconds: enough to start the threads
-    constexpr double MOST_CREDIT = 5e-3;  // about a time slice, so that one mishap is forgiven
+    constexpr double MOST_CREDIT = 5e-3;  // about a time slice. At this, any mishap is forgiven
     constexpr double MOST_DEBT = 1e-2;
     // The time alone is judged from the caller's own tasks, which other threads make slower by
     // taking their data from its cache. A long call must not pay a share: a thread that has just
@@ -26,7 +26,7 @@ cdef inline bint is_overdrawn(double balance) noexcept nogil:
 
 cdef inline double after_use(double balance, double seconds, double seconds_alone) noexcept nogil:
     cdef double saved = seconds_alone - min(DOUBT * seconds_alone, MOST_DOUBT) - seconds
-    return max(-MOST_DEBT, min(balance + saved, MOST_CREDIT))
+    return max(0 if balance == MOST_CREDIT else -MOST_DEBT, min(balance + saved, MOST_CREDIT))
 
 
 cdef inline double after_rest(double balance, double repaid) noexcept nogil:

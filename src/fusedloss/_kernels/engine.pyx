@@ -8,10 +8,10 @@ from libc.string cimport memset
 from .arrays cimport array_of, arrays_for
 from .float_mode cimport FloatMode, enter_default_mode, restore_mode
 from .job cimport (
-    CHECK, COLUMN_OPTION, COMPUTE, COUNTED_WEIGHT, DENOMINATOR, DISTRIBUTIONS, FLOAT64, GRAD, HESS,
-    HIT, LABELS, LOSS, MAX_AXES, MEAN_AND_SPREAD, OPERANDS, OVER_CLASSES, PREDICTION, SHARES_TARGET,
-    STATISTIC, SYMMETRIC, TALLY, TARGET, TEACHER, VALUES, WEIGHS_MEAN, WEIGHT, Job, Stage,
-    has_target_rows,
+    CACHED_BYTES, CHECK, COLUMN_OPTION, COMPUTE, COUNTED_WEIGHT, DENOMINATOR, DISTRIBUTIONS,
+    FLOAT64, GRAD, HESS, HIT, LABELS, LOSS, MAX_AXES, MEAN_AND_SPREAD, OPERANDS, OVER_CLASSES,
+    PREDICTION, SHARES_TARGET, STATISTIC, SYMMETRIC, TALLY, TARGET, TEACHER, VALUES, WEIGHS_MEAN,
+    WEIGHT, Job, Stage, has_target_rows,
 )
 from .operands cimport fits_single, follow_indices, follow_memory, format_of
 from .passes cimport can_divide, is_extreme, run_passes, run_without_outputs
@@ -27,9 +27,6 @@ from .results import PerSample, Tally
 
 cnp.import_array()
 cdef object ndarray = np.ndarray
-
-cdef enum:
-    STREAMED_BYTES = 16777216
 
 cdef enum Reduction:
     MEAN, SUM, NONE
@@ -127,7 +124,7 @@ cdef class Kernel:
         arrays.add_derivatives(output_type(&call, arrays), order, grad_out, hess_out)
         call.is_mean, call.in_place = how == MEAN, arrays.in_place
         call.job.streams = (not call.in_place
-                            and cnp.PyArray_NBYTES(arrays.by_role[GRAD]) >= STREAMED_BYTES)
+                            and cnp.PyArray_NBYTES(arrays.by_role[GRAD]) >= CACHED_BYTES)
         self.run(&call, arrays, COMPUTE)
         value = value_from(&call, arrays, how)
         grad = arrays.by_role[GRAD] if grad_out is None else grad_out

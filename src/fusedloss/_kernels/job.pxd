@@ -6,6 +6,7 @@ from .totals cimport Totals
 cdef enum:
     MAX_AXES = 64
     CACHE_LINE = 64
+    CACHED_BYTES = 16777216  # a smaller array is taken to fit the last-level cache
 
 cdef enum Format:
     BOOL, INT8, UINT8, INT16, UINT16, INT32, UINT32, INT64, UINT64

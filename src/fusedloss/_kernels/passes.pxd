@@ -33,14 +33,21 @@ cdef inline bint can_divide(double denominator) noexcept:
     return not denominator or 0 < 1 / denominator < INFINITY
 
 
+cdef inline bint may_have_overflowed(const Job* job, const Totals* totals) noexcept:
+    return (totals.loss.high == INFINITY and not totals.is_refused
+            and not has_trait(job, ON_PROBABILITIES))
+
+
 cdef inline int run_pass(Call* c, Stage stage, Totals* totals) except -1:
-    """Switches the call to double precision if its weights need that, or if it refuses a value,
-    which only rounding may have put out of range."""
+    """Switches the call to double precision if its weights or its sum need that, or if it refuses
+    a value, which only rounding may have put out of range."""
     cdef Job* job = &c.job
     job.stage, job.formula = stage, c.formula + c.single
     job.class_weight = c.class_weights[c.single]
     run_job(job, c.single, c.threads, totals)
-    if c.single and (totals.is_refused or has(job, WEIGHT) and is_extreme(value_of(totals.weight))):
+    if c.single and not (c.in_place and has(job, GRAD)) and (
+            totals.is_refused or may_have_overflowed(job, totals)
+            or has(job, WEIGHT) and is_extreme(value_of(totals.weight))):
         c.single = False
         run_pass(c, stage, totals)
     return 0
@@ -59,17 +66,12 @@ cdef inline int run_without_outputs(Call* c, Stage stage, Totals* totals) except
     return 0
 
 
-cdef inline bint may_have_overflowed(const Call* c) noexcept:
-    return (c.totals.loss.high == INFINITY and not c.totals.is_refused
-            and not has_trait(&c.job, ON_PROBABILITIES))
-
-
 cdef inline int find_mean(Call* c, bint may_run_again) except -1:
     cdef Totals scaled
     cdef double denominator = value_of(c.totals.denominator), shrink = 2.0 ** -64
     c.sum = value_of(c.totals.loss)
     c.mean = c.sum / denominator if denominator else NAN
-    if may_run_again and c.is_mean and may_have_overflowed(c):
+    if may_run_again and c.is_mean and may_have_overflowed(&c.job, &c.totals):
         c.job.weight_scale = shrink
         run_without_outputs(c, COMPUTE, &scaled)
         c.job.weight_scale, c.mean = 1, value_of(scaled.loss) / denominator / shrink
@@ -89,9 +91,6 @@ cdef inline int run_passes(Call* c, Stage stage) except -1:
     if c.in_place or is_scaled and (has_weights(job) or has_weighted_mean(job)):
         run_without_outputs(c, COMPUTE if value_first else CHECK if c.in_place else WEIGH,
                             &c.totals)
-        if c.single and may_have_overflowed(c):
-            c.single = False
-            run_without_outputs(c, COMPUTE, &c.totals)
         if c.totals.is_refused or c.is_mean and not can_divide(value_of(c.totals.denominator)):
             return 0
         find_mean(c, value_first)
@@ -100,7 +99,4 @@ cdef inline int run_passes(Call* c, Stage stage) except -1:
         if value_first:
             return run_pass(c, stage, &written)
     run_pass(c, stage, &c.totals)
-    if c.single and not c.in_place and may_have_overflowed(c):
-        c.single = False
-        run_pass(c, stage, &c.totals)
     return find_mean(c, not c.in_place)

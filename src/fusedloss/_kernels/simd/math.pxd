@@ -119,20 +119,26 @@ cdef inline Vec power_of_two(Doublings d) noexcept nogil:
     return from_bits(bits(d.biased) << MANTISSA_BITS)
 
 
+cdef inline Vec tabled_exp(Doublings d, Vec r, double u) noexcept nogil:
+    """With HAS_LOOKUP: exp(u·r), times 2 to the fraction in n."""
+    cdef Vec series, entry = lookup(load(POWERS_OF_TWO), bits(d.biased))
+    cdef double u2 = u * u, u3 = u2 * u, u4 = u2 * u2
+    if SINGLE:
+        series = muladd(0.5000012 * u2, r, 1.0000147 * u)
+    else:
+        series = muladd(0.001388879774168812 * u4 * u2, r, 0.008333496349015476 * u4 * u)
+        series = muladd(series, r, 0.04166666668128705 * u4)
+        series = muladd(series, r, 0.16666666662840687 * u3)
+        series = muladd(muladd(series, r, 0.49999999999999745 * u2), r, 1.0000000000000022 * u)
+    return muladd(entry * r, series, entry)
+
+
 cdef inline Vec exp_from(Doublings d, Vec r, double u) noexcept nogil:
     """2ⁿ·exp(u·r), for a constant u."""
-    cdef Vec series, entry, square = r * r, even, odd
+    cdef Vec series, square = r * r, even, odd
     cdef double u2 = u * u, u3 = u2 * u, u4 = u2 * u2
     if HAS_LOOKUP:
-        if SINGLE:
-            series = muladd(0.5000012 * u2, r, 1.0000147 * u)
-        else:
-            series = muladd(0.001388879774168812 * u4 * u2, r, 0.008333496349015476 * u4 * u)
-            series = muladd(series, r, 0.04166666668128705 * u4)
-            series = muladd(series, r, 0.16666666662840687 * u3)
-            series = muladd(muladd(series, r, 0.49999999999999745 * u2), r, 1.0000000000000022 * u)
-        entry = lookup(load(POWERS_OF_TWO), bits(d.biased))
-        return scale_by(muladd(entry * r, series, entry), d.n)
+        return scale_by(tabled_exp(d, r, u), d.n)
     if SINGLE:
         series = muladd(muladd(0.008290266 * u4 * u, r, 0.041898105 * u4), r, 0.16667637 * u3)
         series = muladd(muladd(series, r, 0.49999148 * u2), r, 0.9999997 * u)
@@ -193,12 +199,14 @@ cdef inline Vec tanh(Vec x) noexcept nogil:
     return with_sign(vabs(drop / (2 + drop)), x)
 
 
-# A number whose parts cannot overflow: mantissa·2^exponent, with a whole exponent.
+# A number whose parts cannot overflow: mantissa·2^⌊exponent⌋.
 cdef struct Split:
     Vec mantissa, exponent
 
 
 cdef inline Vec joined(Vec mantissa, Vec exponent) noexcept nogil:
+    if HAS_LOOKUP:
+        return keep_if(not_below(exponent, 2 - EXPONENT_BIAS), scale_by(mantissa, exponent))
     # Half the scale and twice the mantissa reach the largest finite number.
     cdef Vec field = clamp(exponent + (EXPONENT_BIAS - 1), 0, 2 * EXPONENT_BIAS + 1)
     return from_bits(bits(field + FIRST_WHOLE) << MANTISSA_BITS) * (mantissa + mantissa)
@@ -208,8 +216,10 @@ cdef inline Split split_exp(Vec x) noexcept nogil:
     """exp(x), for any x."""
     cdef Split result
     cdef Vec bounded = clamp(x, -2000, 2000)
-    result.exponent = muladd(bounded, LOG2_E, 1.5 * FIRST_WHOLE) - 1.5 * FIRST_WHOLE
-    result.mantissa = 1 + reduced_expm1(less_doublings(bounded, result.exponent))
+    cdef Doublings d = doublings_in(bounded, LOG2_E, HAS_LOOKUP)
+    cdef Vec r = less_doublings(bounded, d.n)
+    result.mantissa = tabled_exp(d, r, 1) if HAS_LOOKUP else 1 + reduced_expm1(r)
+    result.exponent = d.n
     return result
 
 

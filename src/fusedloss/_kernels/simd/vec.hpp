@@ -497,10 +497,11 @@ template <int Columns, class R> INLINE void store_pieces(char* destination, ptrd
         store_pieces<Columns>(destination + sizeof(R) / 32 * stride, stride, Halves<R>::high(a));
     } else if constexpr (USED == 16) std::memcpy(destination, &a, 16);
     else {
-        double pair = ((Register<double, 16>)a)[0];
-        real odd = a[Columns - 1];
-        if constexpr (USED >= 8) std::memcpy(destination, &pair, 8);
-        if constexpr (USED != 8) std::memcpy(destination + USED - 4, &odd, 4);
+        // memcpy would take these through an integer register.
+        typedef double Pair __attribute__((aligned(1)));
+        typedef real Odd __attribute__((aligned(1)));
+        if constexpr (USED >= 8) *(Pair*)destination = ((Register<double, 16>)a)[0];
+        if constexpr (USED != 8) *(Odd*)(destination + USED - 4) = a[Columns - 1];
     }
 }
 

@@ -3,7 +3,7 @@
 # a tree that depends on their number alone.
 
 from ...job cimport (
-    CHECKS_TARGET, COMPUTE, DISTRIBUTIONS, GRAD, HESS, ON_PROBABILITIES, PREDICTION,
+    CACHED_BYTES, CHECKS_TARGET, COMPUTE, DISTRIBUTIONS, GRAD, HESS, ON_PROBABILITIES, PREDICTION,
     REREADS_SOFTMAX, TARGET, Job, Loop, Operand, Plan, has, has_target_rows, has_trait, parts,
 )
 from ...totals cimport refuse
@@ -89,10 +89,12 @@ cdef inline void plan_fetches(Panel* p, bint fetches) noexcept nogil:
     cdef const Operand* x
     cdef int n, role
     cdef bint is_tiled = job.plan.tiles > 1
+    cdef bint is_cached = job.samples * job.classes * sizeof(real) < CACHED_BYTES
+    cdef Fetch nothing = Fetch(&p.batch.address[<int>PREDICTION][0], 0, 0)
     for n in range(FETCHES):
         role = fetched_in(job, n) if fetches else -1
         if role < 0:
-            p.along[n] = p.later[n] = Fetch(&p.batch.address[<int>PREDICTION][0], 0, 0)
+            p.along[n] = p.later[n] = nothing
             continue
         x = &job.operand[role]
         p.later[n].addresses = p.batch.address[role] + (0 if is_tiled else lines_ahead(job))
@@ -103,6 +105,8 @@ cdef inline void plan_fetches(Panel* p, bint fetches) noexcept nogil:
         if not p.buffer[role] and p.width * sizeof(real) > 4 * LEAD:
             p.along[n] = Fetch(&p.batch.address[role][0], p.first * sizeof(real) + LEAD,
                                sizeof(Vec))
+            if is_cached and fetched_in(job, ALSO_FIRST_PASS) >= 0:
+                p.later[n] = nothing  # two whole rows would only crowd the nearer caches
 
 
 cdef inline bint borrow(Panel* p) noexcept nogil:
