@@ -116,10 +116,10 @@ def find_clang_cl(cl: Path) -> str:
 
 def extension(name: str, source: Path, flags: list[str], **macros: str) -> Extension:
     return Extension(
-        f"fusedloss._kernels.{name}",
+        name,
         [str(source)],
         language="c++",
-        depends=[str(SIMD / "vec.hpp")] if name.startswith("simd.") else [],
+        depends=[str(SIMD / "vec.hpp")] if ".simd." in name else [],
         include_dirs=[str(SIMD), numpy.get_include()],
         define_macros=[("NPY_NO_DEPRECATED_API", "NPY_1_23_API_VERSION"), *macros.items()],
         extra_compile_args=FLAGS + flags,
@@ -152,7 +152,7 @@ def variant(source: Path, isa: str, real: str) -> Extension:
     macros = {"REAL": real, f"PyInit_{source.stem}": f"PyInit_{name}"}
     if source.stem != "loops":  # the others pass constants and formulas down to inner loops
         macros["CYTHON_INLINE"] = "inline __attribute__((always_inline))"
-    return extension(f"simd.{name}", copy, KERNEL_FLAGS + INSTRUCTION_SETS[isa], **macros)
+    return extension(module_name(SIMD / name), copy, KERNEL_FLAGS + INSTRUCTION_SETS[isa], **macros)
 
 
 extensions = [
@@ -163,12 +163,12 @@ extensions = [
 ]
 extensions += [
     extension(
-        source.stem,
+        module_name(source),
         translate(source),
         OWN_FLAGS.get(source.stem, []),
         BUILT_ISAS=str(len(INSTRUCTION_SETS)),
     )
-    for source in [SHARED, *sorted(KERNELS.glob("*.pyx"))]
+    for source in [SHARED, *sorted(KERNELS.parent.glob("*/*.pyx"))]
 ]
 
 setup(

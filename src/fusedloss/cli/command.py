@@ -11,9 +11,9 @@ from functools import partial
 from importlib.util import find_spec
 
 from fusedloss._errors import BadValue
-from fusedloss._kernels.bus_error import exit_on_bus_error
 from fusedloss.cli import report
 from fusedloss.cli.arguments import chosen_loss, in_terms_of_flags, parser
+from fusedloss.cli.bus_error import exit_on_bus_error
 from fusedloss.cli.files import open_array
 from fusedloss.cli.stored import FileError
 from fusedloss.cli.views import shifted

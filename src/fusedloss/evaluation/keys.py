@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fusedloss._arrays import as_array, as_numbers, is_tensor
-from fusedloss._kernels.numbering import Numbering
+from fusedloss.evaluation.numbering import Numbering
 
 MISSING = -1
 

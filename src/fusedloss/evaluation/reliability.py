@@ -9,11 +9,11 @@ from numpy.typing import NDArray
 
 from fusedloss._arrays import Array, as_numbers, working_type
 from fusedloss._errors import integer
-from fusedloss._kernels.bins import sum_by_bin
 from fusedloss._kernels.faults import weights_out_of_range
 from fusedloss._samples import spread
 from fusedloss._softmax import row_statistics
 from fusedloss.evaluation.batch import Batch
+from fusedloss.evaluation.bins import sum_by_bin
 from fusedloss.evaluation.driver import Summary, data_set, summarize
 from fusedloss.evaluation.label_stats import are_labels, label_stats
 from fusedloss.losses import Loss

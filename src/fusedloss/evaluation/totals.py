@@ -8,7 +8,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fusedloss._kernels.faults import weights_out_of_range
-from fusedloss._kernels.numbering import Numbering
 from fusedloss._kernels.results import PerSample
 from fusedloss._kernels.sums import Table
 from fusedloss._kernels.tallies import columns_of
@@ -16,6 +15,7 @@ from fusedloss._samples import aligned
 from fusedloss.evaluation.batch import Batch
 from fusedloss.evaluation.driver import Summary
 from fusedloss.evaluation.keys import MISSING, Keys, as_keys
+from fusedloss.evaluation.numbering import Numbering
 from fusedloss.losses import Loss
 
 Numbers = NDArray[np.intp]

@@ -212,6 +212,14 @@ class _ExtendedMSLE(MSLE):
         return super()._build(formula)
 
 
+_SHORT_TWEEDIES = {
+    1: "poisson",
+    1.5: "tweedie_three_halves",
+    2: "gamma_deviance",
+    3: "inverse_gaussian",
+}
+
+
 class Tweedie(ElementwiseLoss):
     """Half the Tweedie unit deviance of a target y ≥ 0 at the mean μ = exp(prediction).
 
@@ -231,13 +239,7 @@ class Tweedie(ElementwiseLoss):
     def _build(self) -> Kernel:
         power = self._number("power", 1)
         rule = "positive; a power below 2 allows zeros" if power >= 2 else "not negative"
-        short = {
-            1: "poisson",
-            1.5: "tweedie_three_halves",
-            2: "gamma_deviance",
-            3: "inverse_gaussian",
-        }
-        formula = short.get(power, "steep_tweedie" if power > 2 else "tweedie")
+        formula = _SHORT_TWEEDIES.get(power, "tweedie")
         rules = Rules(target_values=f"with power={power:g} a target must be finite and {rule}")
         return self._kernel(formula, rules, power=power)
 

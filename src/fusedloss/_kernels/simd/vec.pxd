@@ -15,6 +15,7 @@ cdef extern from "vec.hpp" nogil:
     ctypedef bint Mask
 
     const bint SINGLE, HAS_FMA, HAS_LOOKUP
+    const bint IS_TUNED "HAS_FMA"  # older processors get no extra copies of a loop, to save space
     const int LANES, REGISTER_LANES, MANTISSA_BITS, EXPONENT_BIAS
     const real SMALLEST_NORMAL, LARGEST
 

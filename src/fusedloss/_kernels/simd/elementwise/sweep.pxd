@@ -9,8 +9,9 @@ from ..column cimport FLUSH, Column, minus, value_at, weight_or_one
 from ..math cimport first_true_lane, is_nan, vabs
 from ..prefetch cimport fetch_ahead, fetch_ahead_wide
 from ..vec cimport (
-    LANES, SINGLE, SMALLEST_NORMAL, Doubles, Mask, Vec, add_exactly, any_lane, keep_if, likely,
-    load, load_widened, nan_if, not_below, real, store, stream, sum_of_lanes, unlikely, vmin, widen,
+    IS_TUNED, LANES, SINGLE, SMALLEST_NORMAL, Doubles, Mask, Vec, add_exactly, any_lane, keep_if,
+    likely, load, load_widened, nan_if, not_below, real, store, stream, sum_of_lanes, unlikely,
+    vmin, widen,
 )
 from .api cimport FIRST_HALF, SECOND_HALF, WHOLE, ElementFormula, Half, Sample, Terms
 from .block cimport Block
@@ -159,9 +160,9 @@ cdef inline void run_formula(ElementFormula formula, Half half, Block* b) noexce
         for i in range(LAG if half != WHOLE else 0):
             run_first_half(formula, b, i * LANES, b.options)
         if (b.y.wide or b.rounding or b.column_option.narrow or b.column_option.wide
-                or b.weights and half != WHOLE):
+                or (b.weights and half != WHOLE if IS_TUNED else b.weights or half != WHOLE)):
             done = sweep_for_outputs(formula, half, ANYTHING, b)
-        elif b.weights and half == WHOLE:
+        elif b.weights and half == WHOLE and IS_TUNED:
             done = sweep_for_outputs(formula, half, WEIGHTS, b)
         else:
             done = sweep_for_outputs(formula, half, NOTHING, b)

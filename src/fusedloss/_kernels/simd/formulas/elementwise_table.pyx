@@ -10,9 +10,7 @@ from .regression cimport (
     expectile, extended_msle, huber, log_cosh, mae, mape, mse, msle, pinball, pseudo_huber,
 )
 from .table cimport inlined, packed
-from .tweedie cimport (
-    gamma_deviance, inverse_gaussian, poisson, steep_tweedie, tweedie, tweedie_three_halves,
-)
+from .tweedie cimport gamma_deviance, inverse_gaussian, poisson, tweedie, tweedie_three_halves
 
 cdef Loop accuracy_loop = inlined(whole, binary_accuracy)
 
@@ -33,7 +31,6 @@ FORMULAS = {
     "msle": row(inlined(in_halves, msle)),
     "extended_msle": row(inlined(in_halves, extended_msle)),
     "tweedie": row(inlined(in_halves, tweedie)),
-    "steep_tweedie": row(inlined(in_halves, steep_tweedie)),
     "poisson": row(inlined(in_halves, poisson)),
     "tweedie_three_halves": row(inlined(in_halves, tweedie_three_halves)),
     "gamma_deviance": row(inlined(in_halves, gamma_deviance)),

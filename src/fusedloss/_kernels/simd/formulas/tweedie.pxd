@@ -52,16 +52,11 @@ cdef inline Terms tweedie(Sample s, const Options* o) noexcept nogil:
     cdef Vec level = joined(powered.mantissa, powered.exponent)
     cdef Vec d = less_doublings(s.z, y.exponent) - log_of_mantissa
     cdef Vec rising = exp(a * s.z), falling = times_exp(y, b * s.z)
-    return with_limits(s, a, growth(a, d, level, rising) - growth(b, d, level, falling), rising,
-                       falling)
-
-
-cdef inline Terms steep_tweedie(Sample s, const Options* o) noexcept nogil:
-    """Above power 2, a derivative's two terms can overflow together, and then d gives its sign."""
-    cdef Terms t = tweedie(s, o)
-    cdef Vec d
-    if unlikely(any_lane(is_nan(t.grad + t.hess))):
-        d = deviation(s, split_target(s))
+    cdef Vec value = growth(a, d, level, rising) - growth(b, d, level, falling)
+    cdef Terms t = with_limits(s, a, value, rising, falling)
+    if o.power < 2:
+        return t
+    if unlikely(any_lane(is_nan(t.grad + t.hess))):  # both terms overflowed, and d gives the sign
         t.grad = where(is_nan(t.grad), with_sign(INFINITY, d), t.grad)
         t.hess = where(is_nan(t.hess), with_sign(INFINITY, log1p(1 / (o.power - 2)) - d), t.hess)
     return refusing_target(s.y == 0, t)

@@ -8,7 +8,7 @@ from ...job cimport (
 )
 from ..staging.boxes cimport holds
 from ..staging.streaming cimport NARROW, can_stream, is_dense
-from ..vec cimport LANES, Vec, real
+from ..vec cimport HAS_LOOKUP, LANES, Vec, real
 from .panel cimport (
     BATCH, BUFFERS, CAPPED_LOGITS, MAX_PASSES, MODEL_EXPS, TEACHER_EXPS, Batch, PassTotals,
 )
@@ -75,7 +75,7 @@ cdef inline void plan_rows(Job* job) noexcept nogil:
     # A narrow row's own overhead costs more than transposing it. A loss of a label has the least.
     cdef bint is_light = (job.target_kind == LABELS and not job.options.label_smoothing
                           and not has(job, STATISTIC))
-    plan.transposed = job.classes < (NARROW // 2 if is_light else NARROW) or outer
+    plan.transposed = outer or job.classes < ((4 if HAS_LOOKUP else 6) * LANES if is_light else NARROW)
     cdef Py_ssize_t class_bytes = rows_in_line(plan) * sizeof(real)
     cdef Py_ssize_t line_bytes = job.classes * class_bytes, lines = PANEL_BYTES // line_bytes
 

@@ -9,7 +9,7 @@ from ...totals cimport refuse
 from ..column cimport minus
 from ..math cimport Rate, first_true_lane, rate_of
 from ..vec cimport (
-    HAS_FMA, LANES, Mask, Vec, any_lane, first_lane, keep_if, likely, load, real, store, where,
+    IS_TUNED, LANES, Mask, Vec, any_lane, first_lane, keep_if, likely, load, real, store, where,
 )
 from .panel cimport MODEL_EXPS, TEACHER_EXPS, UNKNOWN, Panel, Replay
 
@@ -184,7 +184,7 @@ cdef inline void over_rows_tuned(RowFormula formula, void* panel) noexcept nogil
     """For the most used formulas: the usual requests get copies too, free of all other work."""
     cdef const Panel* p = <Panel*>panel
     cdef const Job* job = p.job
-    if (not HAS_FMA or p.replay or has(job, HESS) or has_target_rows(job) or job.class_weight
+    if (not IS_TUNED or p.replay or has(job, HESS) or has_target_rows(job) or job.class_weight
             or job.options.label_smoothing):
         over_rows(formula, panel)
         return

@@ -2,7 +2,7 @@
 
 from cython cimport floating
 
-from .threads cimport run_tasks, thread_limit
+from .._kernels.threads cimport run_tasks, thread_limit
 
 import numpy as np
 
