@@ -57,19 +57,46 @@ def test_long_input_reports_the_first_bad_value(dtype, isa):
         fl.hinge(z, y)
 
 
-@pytest.mark.parametrize("offset", [0, 1, 4, 15])
-@pytest.mark.parametrize("classes", [1, 1001])
-def test_a_streamed_output_may_start_anywhere(classes, offset, dtype, isa):
+def streamed(shape, dtype):
+    """Logits of this shape, but for a first axis that makes their gradient streamed."""
+    count = STREAMED * 4 // np.dtype(dtype).itemsize // np.prod(shape) + 2
+    return np.resize(np.linspace(-9, 9, 4999, dtype=dtype), (count, *shape))
+
+
+def assert_halves_agree(loss, z, y, *derivatives):
     """Half as many rows are written the usual way."""
-    rows = STREAMED * 4 // np.dtype(dtype).itemsize // classes + 2
-    z = np.resize(np.linspace(-9, 9, 4999, dtype=dtype), (rows, classes))
-    loss, y = (fl.SoftmaxCrossEntropy(), 5) if classes > 1 else (fl.Logistic(), 1)
-    room = np.full(z.size + 64, 7, dtype)
+    call = loss.value_and_grad if len(derivatives) == 1 else loss.value_grad_hess
+    for half in (slice(len(z) // 2), slice(len(z) // 2, None)):
+        _, *expected = call(z[half], y[half], reduction="sum")
+        for whole, part in zip(derivatives, expected, strict=True):
+            assert np.array_equal(whole[half], part)
+
+
+@pytest.mark.parametrize(
+    ("classes", "offset"),
+    [(1, 0), (1, 1), (3, 4), (37, 0), (37, 1), (192, 0), (192, 15), (1001, 4)],
+)
+def test_a_streamed_output_may_start_anywhere(classes, offset, dtype, isa):
+    z = streamed((classes,), dtype)
+    loss = fl.SoftmaxCrossEntropy() if classes > 1 else fl.Logistic()
+    y = np.arange(len(z)) % max(classes, 2)
+    room = np.full(z.size + 128, 7, dtype)
+    offset += -room.ctypes.data % 128 // room.itemsize
     grad = room[offset:][: z.size].reshape(z.shape)
     loss.value_and_grad(z, y, reduction="sum", grad_out=grad)
-    for half in (slice(rows // 2), slice(rows // 2, None)):
-        assert np.array_equal(grad[half], loss.value_and_grad(z[half], y, reduction="sum")[1])
+    assert_halves_agree(loss, z, y, grad)
     assert set(room[:offset]) | set(room[offset + z.size :]) == {7}
+
+
+@pytest.mark.parametrize("shape", [(10,), (203,), (5, 96), (5, 1001), (3, 70_016)], ids=str)
+def test_streamed_derivatives_with_ignored_rows(shape, dtype, isa):
+    z = streamed(shape, dtype)
+    y = np.random.default_rng(0).integers(-2, 3, (len(z), *shape[1:])).clip(-1)
+    y.reshape(-1)[100:300] = -1
+    loss = fl.SoftmaxCrossEntropy(axis=1, ignore_index=-1)
+    room = np.full(z.size + 16, np.nan, dtype)
+    grad = room[-room.ctypes.data % 64 // room.itemsize :][: z.size].reshape(z.shape)
+    assert_halves_agree(loss, z, y, *loss.value_grad_hess(z, y, reduction="sum", grad_out=grad)[1:])
 
 
 @every_loss(lambda case: case.has_classes and case.name != "gaussian_nll")
@@ -89,9 +116,9 @@ def test_more_tiles_than_one_wave(dtype):
     assert_close(fl.softmax_cross_entropy(z, 2**24), np.log(len(z)), dtype)
 
 
-@pytest.mark.parametrize("classes", [521, 1100, 4099])
+@pytest.mark.parametrize("classes", [128, 159, 521, 4099])
 def test_the_tail_survives_wherever_the_top_is(classes, dtype, isa):
-    places = np.arange(0, classes, 7)[::-1] + (classes - 1) % 7
+    places = np.arange(classes)[:: -1 if classes < 1000 else -7]
     z = np.zeros((len(places), classes), dtype)
     z[np.arange(len(z)), places] = 40
     losses = fl.softmax_cross_entropy(z, places, reduction="none")
@@ -100,6 +127,18 @@ def test_the_tail_survives_wherever_the_top_is(classes, dtype, isa):
     z[np.arange(len(z)), places - classes // 2] = 40  # a tie, in another block
     losses = fl.softmax_cross_entropy(z, places, reduction="none")
     assert_close(losses, np.full(len(z), np.log(2)), dtype)
+
+
+@pytest.mark.parametrize("classes", [3, 200])
+def test_a_rival_may_lead_by_any_margin(classes, dtype, isa):
+    """Its exponential overflows in many ways. Each row has a call of its own, so none warns the
+    next."""
+    for lead in np.geomspace(40, np.finfo(dtype).max / 2, 300).astype(dtype):
+        z = np.zeros((1, classes), dtype)
+        z[0, -1] = lead
+        value, grad = fl.SoftmaxCrossEntropy().value_and_grad(z, [1])
+        assert_close(value, np.logaddexp(float(lead), np.log(classes - 1)), dtype)
+        assert_close(grad[0, [1, -1]], np.array([-1.0, 1.0]), dtype)
 
 
 def terraced_rows(dtype):

@@ -49,6 +49,16 @@ def test_the_last_two_blocks_are_kept_until_another_size_is_wanted():
     assert run(PRELUDE, script) == ["4", "2", "2", "3"]
 
 
+@pytest.mark.parametrize(("blocks", "is_marked"), [(1, False), (4, True)])
+def test_the_largest_blocks_are_offered_to_the_system(blocks, is_marked):
+    script = f"""
+        output({blocks} * {LARGE})
+        print(open("/proc/self/smaps_rollup").read().partition("LazyFree:")[2].split()[0])
+    """
+    (kibibytes,) = run(PRELUDE, script)
+    assert (int(kibibytes) > 30_000 * blocks) == is_marked
+
+
 def test_the_arrays_of_others_are_not_kept():
     assert run(PRELUDE, f"kept = output(); np.ones({LARGE}); show_blocks()") == ["1"]
 

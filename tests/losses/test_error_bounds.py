@@ -134,12 +134,12 @@ def test_a_long_sum_of_weights_does_not_drift(dtype, isa):
     assert_within(mean, oracle.Exact(*np.array([1.0, 0.0, 1.0])), 4 + SUM_ALLOWANCE, dtype=dtype)
 
 
-@pytest.mark.parametrize("power", [1.0, 1.001, 1.05, 1.9, 1.999, 2.0])
+@pytest.mark.parametrize("power", [1.0, 1.001, 1.05, 1.9, 1.999, 2.0, 3.0])
 def test_tweedie_far_from_its_minimum(dtype, power, isa):
     """Each rounding of z − log y costs most just past a power of two."""
     rng = np.random.default_rng(0)
     distance = rng.choice([16, 32, 64], 1500) * rng.uniform(1, 1.1, 1500)
-    distance *= 1 if power < 1.5 else -1
+    distance *= 1 if power < 1.5 else -1 if power < 3 else -0.5
     log_y = -distance * rng.uniform(0, 0.5, 1500)
     z, y = (distance + log_y).astype(dtype), np.exp(log_y).astype(dtype)
     case = Case("tweedie", "log_means", "amounts", tweedie_bound, {"power": power})
@@ -147,10 +147,11 @@ def test_tweedie_far_from_its_minimum(dtype, power, isa):
     assert_all_within(results, case.exact(z, y), case.bound(z, y))
 
 
-def test_tweedie_at_its_minimum_near_a_mean_of_one(dtype, isa):
+@pytest.mark.parametrize("power", [1.5, 3.0])
+def test_tweedie_at_its_minimum_near_a_mean_of_one(dtype, power, isa):
     y = (1 + np.finfo(dtype).eps * np.arange(-400, 400)).astype(dtype)
     z = (np.log(y) + np.finfo(dtype).eps / 10).astype(dtype)
-    case = DEFAULTS["tweedie"]
+    case = Case("tweedie", "log_means", "amounts", tweedie_bound, {"power": power})
     check_each_order(case.loss(), z, y, case.exact(z, y), case.bound(z, y))
 
 

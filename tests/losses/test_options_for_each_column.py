@@ -68,6 +68,15 @@ def test_a_list_must_fit_the_last_axis(case, shape):
         case.loss(3)(np.zeros(shape), 1)
 
 
+@every_float
+@pytest.mark.parametrize("columns", [2, 31, 1023, 2048, 2049])
+def test_the_columns_keep_their_levels_from_block_to_block(columns, dtype, isa):
+    levels = np.linspace(0.1, 0.9, columns)
+    z = np.ones((70_001 // columns, columns), dtype)
+    losses = fl.pinball(z, 0, quantile=levels, reduction="none")
+    assert_close(losses, np.broadcast_to(1 - levels, z.shape), dtype)
+
+
 def test_only_a_list_of_levels_shares_its_target():
     for loss in (fl.Logistic(pos_weight=[1, 2]), fl.Expectile(level=0.3)):
         for y in (np.ones(3), np.ones((3, 1))):

@@ -2,7 +2,7 @@
 
 malloc gives a large block back to the system when it is freed, and the system clears every page
 of the next one. That takes longer than most losses do, and a training loop would pay it on each
-step. So the last blocks to be freed are kept for the next outputs of the same size. They are
+step. So the last blocks to be freed are kept for the next outputs of the same size. The largest are
 marked as free, so the system can take their pages whenever it needs them. It cannot take their
 addresses, so nothing is kept where those are limited.
 """
@@ -39,9 +39,8 @@ cdef extern from *:
 cdef enum:
     LEAST_RECYCLED = 33554432  # 32 MiB: malloc itself keeps smaller blocks
     MOST_RECYCLED = 1073741824
-    # A block starts on one of these, and only whole ones are marked as free: the small pages at
-    # its ends would take longer than all the rest.
-    HUGE_PAGE = 2097152
+    LEAST_MARKED = 134217728  # marking interrupts every running thread, once for each page
+    HUGE_PAGE = 2097152  # a block starts on one, and only whole ones are marked
     SPARES = 2  # a gradient and a Hessian
 
 cdef struct Block:
@@ -111,8 +110,9 @@ cdef void* take_block(void* context, size_t size) noexcept:
 
 
 cdef void keep_block(void* context, void* data, size_t size) noexcept:
+    cdef size_t marked = size - size % HUGE_PAGE if size >= LEAST_MARKED else 0
     if (not LEAST_RECYCLED <= size <= MOST_RECYCLED or commitments_are_limited
-            or address_space_is_limited() or not offer_pages(data, size - size % HUGE_PAGE)):
+            or address_space_is_limited() or not offer_pages(data, marked)):
         deallocate(data, size)
         return
     with spares_lock:

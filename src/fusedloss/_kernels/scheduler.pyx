@@ -17,7 +17,7 @@ from .threads cimport SHORT_WORK, run_tasks, thread_limit
 from .totals cimport clear, merge
 
 cdef enum:
-    LEAST_TASK = 16384  # values
+    LEAST_TASK = 16384  # values, and more where there are tasks enough for many threads
     LONGEST_TASK = 2097152  # Ctrl-C is seen between tasks
     ROUND = 512  # tasks whose totals are held at once
     THREAD_BYTES = 131072  # less work than this does not pay for a thread
@@ -139,7 +139,7 @@ cdef int run_job(Job* job, bint single, int threads, Totals* totals) except -1:
         loops.run(job, 0, job.samples, aligned(spare), totals)
         spare_in_use.store(False, memory_order_release)
         return 0
-    while tasks < ROUND and job.samples * values >= 2 * tasks * LEAST_TASK:
+    while tasks < ROUND and job.samples * values >= 2 * tasks * LEAST_TASK * max(1, tasks // 32):
         tasks *= 2  # which shares out evenly among the usual numbers of threads
     if tasks > 1:
         task_size = round_up(min(parts(job.samples, tasks), parts(LONGEST_TASK, job.classes)),

@@ -524,41 +524,51 @@ INLINE Vec::Part pick(const Vec::Part* sources) {
 }
 
 template <bool ToColumns, int Count>
-INLINE void transpose_dense(char* rows, char* columns, ptrdiff_t column_stride) {
+INLINE void transpose_dense(char* rows, ptrdiff_t, char* columns, ptrdiff_t column_stride) {
     Vec::Part sources[Count];
     FOR_PARTS(Count, sources[i] = read_as<Vec::Part>(ToColumns ? rows + i * REGISTER_BYTES : columns + i * column_stride))
     FOR_PARTS(Count, write_to(ToColumns ? columns + i * column_stride : rows + i * REGISTER_BYTES,
                               pick<ToColumns, Count, i>(sources)))
 }
 
-// Between REGISTER_LANES rows of `count` values and `count` columns of REGISTER_LANES values.
-// Strides are in bytes.
+template <bool ToColumns, int Columns>
+INLINE void transpose_group(char* rows, ptrdiff_t row_stride, char* columns, ptrdiff_t column_stride) {
+    Vec::Part square[PIECE_LANES] = {};
+    if constexpr (ToColumns) {
+        UNROLLED(i, PIECE_LANES) square[i] =
+            load_pieces<Columns, REGISTER_BYTES>(rows + i * row_stride, PIECE_LANES * row_stride);
+        transpose_pieces(square);
+        UNROLLED(i, Columns) write_to(columns + i * column_stride, square[i]);
+    } else {
+        UNROLLED(i, Columns) square[i] = read_as<Vec::Part>(columns + i * column_stride);
+        transpose_pieces(square);
+        UNROLLED(i, PIECE_LANES)
+            store_pieces<Columns>(rows + i * row_stride, PIECE_LANES * row_stride, square[i]);
+    }
+}
+
+// Between `length` rows of `count` values and `count` columns, for a length of at least
+// REGISTER_LANES. Strides are in bytes.
 template <bool ToColumns, int Columns = PIECE_LANES>
 INLINE void transpose(char* rows, ptrdiff_t row_stride, char* columns, ptrdiff_t column_stride,
-                      ptrdiff_t count) {
-    if (Columns == PIECE_LANES && count <= 3 && row_stride == count * ptrdiff_t(sizeof(real))) {
-        if (count == 2) return transpose_dense<ToColumns, 2>(rows, columns, column_stride);
-        if (count == 3) return transpose_dense<ToColumns, 3>(rows, columns, column_stride);
+                      ptrdiff_t count, ptrdiff_t length) {
+    auto down_the_rows = [&](auto step) __attribute__((__always_inline__)) {
+        for (ptrdiff_t done = 0; done < length; done += REGISTER_LANES) {
+            ptrdiff_t at = done < length - REGISTER_LANES ? done : length - REGISTER_LANES;
+            step(rows + at * row_stride, row_stride, columns + at * sizeof(real), column_stride);
+        }
+    };
+    if (Columns == PIECE_LANES && row_stride == count * ptrdiff_t(sizeof(real))) {
+        if (count == 2) return down_the_rows(transpose_dense<ToColumns, 2>);
+        if (count == 3) return down_the_rows(transpose_dense<ToColumns, 3>);
     }
     for (; count >= Columns; count -= Columns) {
-        Vec::Part square[PIECE_LANES] = {};
-        if constexpr (ToColumns) {
-            UNROLLED(i, PIECE_LANES) square[i] =
-                load_pieces<Columns, REGISTER_BYTES>(rows + i * row_stride, PIECE_LANES * row_stride);
-            transpose_pieces(square);
-            UNROLLED(i, Columns) std::memcpy(columns + i * column_stride, &square[i], REGISTER_BYTES);
-        } else {
-            UNROLLED(i, Columns) square[i] = read_as<Vec::Part>(columns + i * column_stride);
-            transpose_pieces(square);
-            UNROLLED(i, PIECE_LANES)
-                store_pieces<Columns>(rows + i * row_stride, PIECE_LANES * row_stride, square[i]);
-        }
-        if constexpr (Columns < PIECE_LANES) return;
+        down_the_rows(transpose_group<ToColumns, Columns>);
         rows += Columns * sizeof(real);
         columns += Columns * column_stride;
     }
     if constexpr (Columns > 1)
-        transpose<ToColumns, Columns - 1>(rows, row_stride, columns, column_stride, count);
+        transpose<ToColumns, Columns - 1>(rows, row_stride, columns, column_stride, count, length);
 }
 
 // ---- Single registers, for loops that need many sums in flight ----

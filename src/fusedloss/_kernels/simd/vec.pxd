@@ -61,8 +61,10 @@ cdef extern from "vec.hpp" nogil:
     void from_bytes(const char*, Py_ssize_t, void*, unsigned char)
     void from_halves(const char*, Py_ssize_t, void*)
 
-    void rows_to_columns "transpose<true>"(char*, Py_ssize_t, char*, Py_ssize_t, Py_ssize_t)
-    void columns_to_rows "transpose<false>"(char*, Py_ssize_t, char*, Py_ssize_t, Py_ssize_t)
+    void rows_to_columns "transpose<true>"(char*, Py_ssize_t, char*, Py_ssize_t, Py_ssize_t,
+                                           Py_ssize_t)
+    void columns_to_rows "transpose<false>"(char*, Py_ssize_t, char*, Py_ssize_t, Py_ssize_t,
+                                            Py_ssize_t)
 
     ctypedef double Reg  # a single register, of REGISTER_LANES lanes
     Reg load_first(const real*, int)

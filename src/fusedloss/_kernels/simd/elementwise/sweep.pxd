@@ -160,9 +160,9 @@ cdef inline void run_formula(ElementFormula formula, Half half, Block* b) noexce
         for i in range(LAG if half != WHOLE else 0):
             run_first_half(formula, b, i * LANES, b.options)
         if (b.y.wide or b.rounding or b.column_option.narrow or b.column_option.wide
-                or (b.weights and half != WHOLE if IS_TUNED else b.weights or half != WHOLE)):
+                or half != WHOLE and (b.weights or not IS_TUNED)):
             done = sweep_for_outputs(formula, half, ANYTHING, b)
-        elif b.weights and half == WHOLE and IS_TUNED:
+        elif b.weights and half == WHOLE:
             done = sweep_for_outputs(formula, half, WEIGHTS, b)
         else:
             done = sweep_for_outputs(formula, half, NOTHING, b)

@@ -75,7 +75,8 @@ cdef inline void plan_rows(Job* job) noexcept nogil:
     # A narrow row's own overhead costs more than transposing it. A loss of a label has the least.
     cdef bint is_light = (job.target_kind == LABELS and not job.options.label_smoothing
                           and not has(job, STATISTIC))
-    plan.transposed = outer or job.classes < ((4 if HAS_LOOKUP else 6) * LANES if is_light else NARROW)
+    cdef int least_plain = (4 if HAS_LOOKUP else 6) * LANES if is_light else NARROW
+    plan.transposed = job.classes < least_plain or outer
     cdef Py_ssize_t class_bytes = rows_in_line(plan) * sizeof(real)
     cdef Py_ssize_t line_bytes = job.classes * class_bytes, lines = PANEL_BYTES // line_bytes
 

@@ -51,7 +51,7 @@ cdef inline bint cast_long(const Long* source, Py_ssize_t count, Staged* out) no
     cdef bint exact = Staged is double
     cdef Long spread = 0, offset = 1 << 23 if <Long>-1 < 0 else 0
     while done < count:
-        for i in range(STRETCH * sizeof(Long) // CACHE_LINE):  # the next call's
+        for i in range(<int>(STRETCH * sizeof(Long) // CACHE_LINE)):  # the next call's
             prefetch(<const char*>(source + count + done) + i * CACHE_LINE)
         for i in range(done, min(done + STRETCH, count)):
             out[i] = <Staged><int32_t>source[i]

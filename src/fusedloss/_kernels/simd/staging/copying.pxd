@@ -98,16 +98,12 @@ cdef inline void copy_step(char* written, const char* read, size_t step) noexcep
 cdef inline void copy_turned(Grid source, Grid destination, Py_ssize_t rows,
                              Py_ssize_t columns) noexcept nogil:
     """Transposes reals, a register's worth of the longer axis at a time."""
-    cdef Py_ssize_t longer = max(rows, columns), done = 0, at
-    while done < longer:
-        at = min(done, longer - REGISTER_LANES)
-        if columns == longer:
-            rows_to_columns(moved(source, 0, at).data, source.inner,
-                            moved(destination, 0, at).data, destination.outer, rows)
-        else:
-            columns_to_rows(moved(destination, at, 0).data, destination.outer,
-                            moved(source, at, 0).data, source.inner, columns)
-        done += REGISTER_LANES
+    if columns >= rows:
+        rows_to_columns(source.data, source.inner, destination.data, destination.outer, rows,
+                        columns)
+    else:
+        columns_to_rows(destination.data, destination.outer, source.data, source.inner, columns,
+                        rows)
 
 
 cdef inline void copy(Grid source, Grid destination, Py_ssize_t rows, Py_ssize_t columns,
