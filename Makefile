@@ -5,9 +5,9 @@ KERNELS := $(shell find src -name '*.pyx' -o -name '*.pxd' -o -name '*.hpp')
 
 .PHONY: test demo bench docs lint clean
 
-# A process for each core. Their libraries get one thread each, but where a test asks for more.
+# A process for each core.
 test: $(VENV)/has-test $(VENV)/built
-	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n auto --dist worksteal $(ARGS)
+	$(BIN)/python -m pytest -n auto --dist worksteal $(ARGS)
 
 demo: $(VENV)/has-demo $(VENV)/built
 	$(BIN)/python examples/perplexity.py $(ARGS)

@@ -20,7 +20,7 @@ from fusedloss._kernels import threads
 Call = Callable[[], object]
 
 ROUNDS = 3
-TURN = 0.04  # seconds spent in the calls
+TURN = 0.15  # seconds spent in the calls
 
 
 def calls() -> dict[str, Call]:

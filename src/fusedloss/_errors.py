@@ -53,7 +53,9 @@ def integer(name: str, value: Any, low: int | None = None) -> int:
     """An option as an int of at least `low`."""
     if type(value) is not int:
         try:
-            value = operator.index(None if isinstance(value, bool) else value)
+            if isinstance(value, bool):
+                raise TypeError
+            return integer(name, operator.index(value), low)
         except TypeError:
             raise TypeError(f"{name} must be an integer, not {value!r}") from None
     if low is not None and value < low:

@@ -61,8 +61,7 @@ cdef inline Fraction per_column(Sample s, double option) noexcept nogil:
 
 
 cdef inline Vec halfway(Sample s, Vec x) noexcept nogil:
-    """Returns x. A long formula marks one value so, and the steps up to it get a loop of their own:
-    the processor overlaps the rounds of two short loops better than those of a long one."""
+    """Returns x. A long formula marks one value so, and the steps up to it run a little ahead."""
     if s.half == FIRST_HALF:
         store(s.checkpoint, x)
     return load(s.checkpoint) if s.half == SECOND_HALF else x

@@ -13,7 +13,7 @@ cdef struct Block:
     const real* weights
     const real* rounding  # what rounding huge integers took off z − y
     real* checkpoints
-    real* losses
+    real* losses  # never NULL, and only sure to be filled if `keeps_losses`
     real* grad
     real* hess
     real grad_scale

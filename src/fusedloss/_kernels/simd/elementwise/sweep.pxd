@@ -19,8 +19,10 @@ from .block cimport Block
 cdef extern from * nogil:
     void unreachable "__builtin_unreachable"()
 
+# A long formula's first half runs this many vectors ahead of its second, and the widening of its
+# losses as many behind. The processor overlaps three short chains of steps better than a long one.
 cdef enum:
-    LAG = 4  # vectors. Widening a loss at once would lengthen the chain of steps that it waits for
+    LAG = 4
 
 # What a sweep may meet, besides a target of the working type.
 cdef enum Extras:

@@ -4,16 +4,14 @@ from ...job cimport (
     CHECKS_TARGET, DISTRIBUTIONS, LABELS, MEAN_AND_SPREAD, ON_PROBABILITIES, OVER_CLASSES,
     REREADS_SOFTMAX, SYMMETRIC, TEACHER, VALUES, WEIGHS_MEAN, Formula, Loop,
 )
-from ..rows.row cimport over_narrow_rows, over_rows, over_rows_tuned
+from ..rows.lines cimport over_narrow_rows, over_rows, over_rows_tuned
 from .accuracy cimport accuracy, unknown_hit
 from .cross_entropy cimport cross_entropy, extended_cross_entropy
 from .divergence cimport reverse_softmax_kl, softmax_js, softmax_kl
 from .focal cimport softmax_focal
 from .gaussian cimport gaussian_nll
 from .margin cimport multiclass_hinge
-from .probabilities cimport (
-    brier, check_prediction, check_target, entropy, kl_divergence, log_loss,
-)
+from .probabilities cimport brier, check_prediction, check_target, entropy, kl_divergence, log_loss
 from .row_functions cimport log_softmax, logsumexp, softmax, softmax_stats
 from .table cimport inlined, packed
 

@@ -15,9 +15,9 @@ from .classes cimport (  # no-cython-lint
     write,
 )
 from .distribution cimport Mass, add_mass, no_mass, require_distribution  # no-cython-lint
+from .label cimport softmax_at_label  # no-cython-lint
 from .row cimport Row, halfway, minus_target, put, report_hit, reported_hit  # no-cython-lint
 from .softmax cimport (  # no-cython-lint
     Probability, Softmax, cap_logits, capped, difference, exponential, gap, log_partition,
-    log_softmax_of, plain_softmax_of, probability, softmax_at_label, softmax_from, softmax_of,
-    teacher_softmax_of,
+    log_softmax_of, plain_softmax_of, probability, softmax_from, softmax_of, teacher_softmax_of,
 )

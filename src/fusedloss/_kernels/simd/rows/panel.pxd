@@ -79,7 +79,7 @@ cdef struct Panel:
     Py_ssize_t first, width  # the tile's classes
     real* buffer[<int>BUFFERS]  # NULL where there is none
     const real* prediction  # its buffer, or a transposed one's own memory
-    Py_ssize_t input_pitch  # from one class to the next, there
+    Py_ssize_t input_pitch  # from one of its classes to the next
     bint caches_in_grad  # exponentials wait in the gradient's own memory
     Bridge* bridge  # NULL unless the gradient is written past the cache
     int result  # the output that gets what the formula returns

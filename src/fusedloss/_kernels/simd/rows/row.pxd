@@ -1,18 +1,13 @@
-# A formula's view of one line of a panel, and the loop that is inlined with it.
+# A formula's view of one line of a panel.
 
-from ...job cimport (
-    DENOMINATOR, GRAD, HESS, HIT, LABELS, PREDICTION, STATISTIC, TARGET, Job, has, has_target_rows,
-    parts,
-)
-from ...options cimport Options
+from ...job cimport HIT, STATISTIC
 from ...totals cimport refuse
 from ..column cimport minus
-from ..math cimport Rate, first_true_lane, rate_of
-from ..vec cimport (
-    IS_TUNED, LANES, Mask, Vec, any_lane, first_lane, keep_if, likely, load, real, store, where,
-)
-from .panel cimport MODEL_EXPS, TEACHER_EXPS, UNKNOWN, Panel, Replay
+from ..math cimport Rate, first_true_lane
+from ..vec cimport Mask, Vec, any_lane, first_lane, keep_if, likely, load, real, store, where
+from .panel cimport UNKNOWN, Panel, Replay
 
+# What a copy of a formula is compiled for.
 cdef enum Request:
     ANYTHING
     VALUE, GRADIENT  # as far as `halfway`
@@ -41,8 +36,6 @@ cdef struct Row:
     Vec weight
     double grad_scale, inv_temperature, softcap
     Rate rate
-
-ctypedef Vec (*RowFormula)(Row*, const Options*) noexcept nogil
 
 
 cdef inline Vec read(const Row* row, const real* column) noexcept nogil:
@@ -107,96 +100,3 @@ cdef inline Vec minus_target(const Row* row, Vec x) noexcept nogil:
     if row.panel.batch.targets.wide:
         return first_lane(x) - row.panel.batch.targets.wide[row.place]
     return x - row.panel.batch.targets.narrow[row.place]
-
-
-cdef inline real* values_of(const Row* row, int role, Py_ssize_t offset) noexcept nogil:
-    cdef const Panel* p = row.panel
-    if row.transposed or p.buffer[role]:
-        return p.buffer[role] + offset
-    return <real*>p.batch.address[role][row.line] + p.first
-
-
-cdef inline void run_lines(RowFormula formula, const Panel* panel, bint transposed,
-                           Request request) noexcept nogil:
-    cdef Panel p = panel[0]  # copies, which no store can be feared to change
-    cdef Options o = p.job.options
-    cdef Py_ssize_t pitch = p.job.plan.pitch, offset
-    cdef bint is_usual = request != ANYTHING, has_target = not is_usual and has_target_rows(p.job)
-    cdef Row row
-    cdef Vec result
-    cdef int j
-    row.panel, row.transposed, row.classes = &p, transposed, p.job.classes
-    row.stride = pitch if transposed else LANES
-    row.has_labels, row.counts_hits = p.job.target_kind == LABELS, p.job.counts_hits
-    row.class_weight, row.replay = <const real*>p.job.class_weight, p.replay
-    row.wants_grad, row.wants_hess = has(p.job, GRAD), has(p.job, HESS)
-    if is_usual:
-        row.has_labels, row.wants_grad, row.wants_hess = True, request == GRADIENT, False
-        row.counts_hits &= request == VALUE
-        row.class_weight = NULL
-        row.replay = NULL
-        o.label_smoothing = p.first = 0
-    if request == CONCLUSION:
-        p.width = 0
-    row.request, row.fetches_other = request, request != VALUE
-    row.has_class_weights = row.class_weight != NULL
-    row.grad_scale, row.inv_temperature = p.job.grad_scale, o.inv_temperature
-    row.rate = rate_of(o.inv_temperature)
-    for j in range(p.lines):
-        row.line, offset = p.first_line + j, j * (LANES if transposed else pitch)
-        row.place = row.line * LANES if request == CONCLUSION else p.batch.place[row.line]
-        row.passes, row.was_read, row.fetching_passes, row.softcap = 0, False, 0, 0
-        row.prediction = (p.prediction + offset if transposed
-                          else values_of(&row, PREDICTION, offset))
-        row.target = row.logits = row.prediction
-        if has_target:
-            row.target = values_of(&row, TARGET, offset)
-        row.grad = values_of(&row, GRAD, offset) if row.wants_grad else NULL
-        row.hess = values_of(&row, HESS, offset) if row.wants_hess else NULL
-        row.model_exps = p.buffer[<int>MODEL_EXPS]
-        if row.wants_grad and p.caches_in_grad:
-            row.model_exps = row.grad
-        row.teacher_exps = p.buffer[<int>TEACHER_EXPS]
-        row.label, row.weight = read(&row, p.batch.label), read(&row, p.batch.weight)
-        row.target_weight = 1
-        if row.has_class_weights:
-            row.target_weight = read(&row, p.batch.output[<int>DENOMINATOR])
-        result = formula(&row, &o)
-        if request == ANYTHING or request == CONCLUSION:
-            put(&row, p.result, result)
-        if row.replay:
-            row.replay.passes = row.passes
-
-
-cdef inline void over_narrow_rows(RowFormula formula, void* panel) noexcept nogil:
-    run_lines(formula, <Panel*>panel, True, ANYTHING)
-
-
-cdef inline void over_rows(RowFormula formula, void* panel) noexcept nogil:
-    """Each shape of line gets a copy of the formula."""
-    if (<Panel*>panel).job.plan.transposed:
-        over_narrow_rows(formula, panel)
-    else:
-        run_lines(formula, <Panel*>panel, False, ANYTHING)
-
-
-cdef inline void over_rows_tuned(RowFormula formula, void* panel) noexcept nogil:
-    """For the most used formulas: the usual requests get copies too, free of all other work."""
-    cdef const Panel* p = <Panel*>panel
-    cdef const Job* job = p.job
-    if (not IS_TUNED or p.replay or has(job, HESS) or has_target_rows(job) or job.class_weight
-            or job.options.label_smoothing):
-        over_rows(formula, panel)
-        return
-    if job.plan.transposed and has(job, GRAD):
-        run_lines(formula, p, True, GRADIENT)
-    elif job.plan.transposed:
-        run_lines(formula, p, True, VALUE)
-    elif has(job, GRAD):
-        run_lines(formula, p, False, GRADIENT)
-    else:
-        run_lines(formula, p, False, VALUE)
-    cdef Panel whole_batch = p[0]
-    if p.ends_batch:
-        whole_batch.first_line, whole_batch.lines = 0, parts(p.batch.count, LANES)
-        run_lines(formula, &whole_batch, True, CONCLUSION)
