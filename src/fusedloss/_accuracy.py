@@ -49,8 +49,9 @@ def accuracy(
         if type(prediction) is not ndarray:
             prediction, target, sample_weight = match_names(prediction, target, sample_weight, axis)
             prediction = as_cells(prediction, "prediction")
-        is_column = prediction.ndim == 2 and prediction.shape[1] == 1 and axis in (1, -1)
-        if is_column or (prediction.ndim == 1 and as_cells(target, "target").ndim):
+        ndim = prediction.ndim
+        is_column = ndim == 2 and prediction.shape[1] == 1 and axis in (1, -1)
+        if is_column or (ndim == 1 and as_cells(target, "target").ndim):
             raise ValueError(
                 f"prediction has shape {prediction.shape}, which is not a row of scores for each"
                 f" sample; {_FOR_PREDICTED_LABELS}; {_FOR_ONE_SCORE}"

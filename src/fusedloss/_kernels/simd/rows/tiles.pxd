@@ -105,8 +105,8 @@ cdef inline void plan_fetches(Panel* p, bint fetches) noexcept nogil:
         if not p.buffer[role] and p.width * sizeof(real) > 4 * LEAD:
             p.along[n] = Fetch(&p.batch.address[role][0], p.first * sizeof(real) + LEAD,
                                sizeof(Vec))
-            if is_cached and fetched_in(job, ALSO_FIRST_PASS) >= 0:
-                p.later[n] = nothing  # two whole rows would only crowd the nearer caches
+            if is_cached and fetched_in(job, ALSO_FIRST_PASS) >= 0:  # two more rows would crowd it
+                p.later[n] = p.along[n] if n == ALSO_FIRST_PASS else nothing
 
 
 cdef inline bint borrow(Panel* p) noexcept nogil:
