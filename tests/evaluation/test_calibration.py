@@ -167,3 +167,8 @@ def test_a_few_passes_are_enough(monkeypatch):
 def test_where_no_temperature_is_best(logits, labels, reason, dtype):
     with pytest.raises(ValueError, match=reason):
         fl.fit_temperature(np.array(logits, dtype), labels)
+
+
+def test_a_temperature_for_binary_logits_says_how_to_pass_them():
+    with pytest.raises(ValueError, match=r"binary model, pass np\.stack"):
+        fl.fit_temperature([2.0, -1.0, 0.5], [1, 0, 0])

@@ -370,6 +370,25 @@ def test_xgboost_loads_a_saved_model(tmp_path):
     assert_array_equal(loaded.fit(X, BINARY).predict_proba(X), model.predict_proba(X))
 
 
+def test_a_saved_model_keeps_its_labels_and_needs_its_link(tmp_path):
+    path = tmp_path / "m.json"
+    model = XGBOOST.ours(None).fit(X, WORDS)
+    model.save_model(path)
+    (loaded := XGBOOST.ours(None)).load_model(path)
+    assert_array_equal(loaded.predict(X), model.predict(X))
+
+    model = XGBOOST.ours(fl.Tweedie()).fit(X, COUNTS)
+    model.save_model(path)
+    (loaded := XGBOOST.ours(fl.Tweedie(power=1))).load_model(path)
+    assert_array_equal(loaded.predict(X), model.predict(X))
+    with pytest.raises(ValueError, match=r"trained on Tweedie\(power=1.5\)"):
+        fused_xgboost.Regressor().load_model(path)
+
+    xgboost.XGBRegressor(objective="reg:tweedie", n_estimators=1).fit(X, COUNTS).save_model(path)
+    with pytest.raises(ValueError, match="use XGBRegressor"):
+        fused_xgboost.Regressor().load_model(path)
+
+
 def test_errors_name_the_cause(library):
     regressor, classifier = library.adapter.Regressor, library.adapter.Classifier
     for match, attempt in {

@@ -305,3 +305,10 @@ def test_a_custom_loss():
     model = LogisticRegression().fit(X, TWO)
     expected = -metrics.log_loss(TWO, model.predict_proba(X))
     assert scorer(loss)(model, X, TWO) == pytest.approx(expected)
+
+
+def test_a_boosters_scores_stop_where_its_loss_ends():
+    y = np.exp(X[:, 0])
+    model = LGBMRegressor(objective=objective(fl.MSLE()), verbose=-1, **SMALL).fit(X, y)
+    model.predict = lambda X: np.full(len(X), -1.5)  # as trees may give between their samples
+    assert scorer(fl.MSLE())(model, X, y) == pytest.approx(-np.mean(np.log1p(y) ** 2))

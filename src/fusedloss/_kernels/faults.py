@@ -124,7 +124,7 @@ def bad_target(
     if class_axis >= 0:
         advice = _for_distribution(rules, target, rules.for_target)
         if rules.for_one_score and np.isin(_row(target, sample, class_axis), (0, 1)).all():
-            advice = f"{_for_multi_hot(rules)}; otherwise, {advice}"
+            advice = f"{_for_multi_hot(rules)}; otherwise, {rules.for_target}"
         return _no_probability(rules.target, target, sample, class_axis, advice)
     if not classes:
         return _at(rules.target, target, sample, rules.target_values)

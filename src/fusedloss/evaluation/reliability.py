@@ -42,7 +42,8 @@ class Bins(Summary):
 
     def update(self, batch: Batch) -> None:
         loss = batch.loss
-        for block in batch.blocks(getattr(loss, "classes", 1)):  # whose logits it will hold
+        logits_a_sample = loss.columns if loss.on_logits else None  # which a block will hold
+        for block in batch.blocks(logits_a_sample or 1):
             predicted, observed, weight = block.call(partial(_forecasts, loss, block.threads))
             # A probability that is on an edge, such as 1/5 from equal logits, may be rounded up.
             slack = 4 * np.finfo(predicted.dtype).eps.item() if loss.takes == "logits" else 0
@@ -71,7 +72,7 @@ def _forecasts(
     loss: Loss, threads: int, prediction: Any, target: Any, weight: Any
 ) -> tuple[Array, Any, Array | None]:
     """For each sample, the probability of an event, whether it came about, and the weight."""
-    if hasattr(loss, "on_logits"):  # the prediction is hidden states
+    if loss.on_logits:  # the prediction is hidden states
         loss.check(prediction, target, weight)
         loss, prediction = loss.on_logits, loss.logits(prediction)  # type: ignore[attr-defined]
     loss.check(prediction, target, weight)

@@ -73,6 +73,11 @@ def fit_temperature(
     """
     loss = SoftmaxCrossEntropy(axis=axis, ignore_index=ignore_index)
     data = data_set(loss, prediction=logits, target=labels, sample_weight=sample_weight)
+    if data.prediction.ndim == 1:
+        raise ValueError(
+            f"logits has shape {data.prediction.shape}, but it needs a row for each sample; for the"
+            " logits z of a binary model, pass np.stack([np.zeros_like(z), z], axis=-1)"
+        )
     is_single = working_type(data.prediction.dtype) == np.float32
 
     def log_ratio(log_temperature: float, in_float64: bool = False) -> float:

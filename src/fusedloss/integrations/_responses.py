@@ -9,11 +9,12 @@ from sklearn.pipeline import Pipeline
 
 import fusedloss as fl
 from fusedloss.integrations._boosting.hooks import Objective
+from fusedloss.integrations._boosting.scores import in_domain
 
 Array = NDArray[Any]
 
 
-def predictions(loss: fl.Loss, estimator: Any, X: Any) -> Array:
+def predictions(loss: fl.Loss, estimator: Any, X: Any, y: ArrayLike) -> Array:
     """A regressor's values, log means, or means and log standard deviations."""
     if loss.class_axis is not None:
         mean, std = estimator.predict(X, return_std=True)
@@ -22,6 +23,7 @@ def predictions(loss: fl.Loss, estimator: Any, X: Any) -> Array:
     if loss.columns == 1:
         values = np.reshape(values, (-1, 1))
     if trained_on := _regressors_loss(estimator):  # then `predict` has given raw scores
+        values = in_domain(trained_on, values, np.asarray(y))
         if trained_on.takes == loss.takes:
             return values if trained_on.class_axis is None else values[:, 0]
         values = trained_on.inverse_link(values)

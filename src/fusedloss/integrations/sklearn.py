@@ -37,7 +37,7 @@ class Scorer(BaseEstimator):
     ) -> float:
         loss = self.loss
         if loss.is_regression:
-            return -loss(predictions(loss, estimator, X), y, sample_weight=sample_weight)
+            return -loss(predictions(loss, estimator, X, y), y, sample_weight=sample_weight)
         return -_classification_loss(loss, estimator, X, y, sample_weight)
 
     __call__ = score

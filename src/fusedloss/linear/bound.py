@@ -36,7 +36,7 @@ class BoundLinearCrossEntropy(Loss):
         return -1
 
     @property
-    def classes(self) -> int:
+    def columns(self) -> int:
         return len(self.weight)
 
     @property
@@ -47,8 +47,8 @@ class BoundLinearCrossEntropy(Loss):
         """All the logits of these hidden states, before any cap or temperature."""
         layer, states = Layer(self.weight, self.bias), as_array(hidden, "hidden")
         dtype = layer.logits_type(states)
-        logits = np.empty((*states.shape[:-1], self.classes), dtype)
-        flat = logits.reshape(-1, self.classes)
+        logits = np.empty((*states.shape[:-1], self.columns), dtype)
+        flat = logits.reshape(-1, self.columns)
         rows = as_numbers(states).astype(dtype, copy=False).reshape(len(flat), layer.features)
         layer.forward(rows, flat)
         return logits

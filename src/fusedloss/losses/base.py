@@ -62,6 +62,7 @@ class Loss:
     temperature: float = 1.0
     softcap: float | None = None
     quantile: ArrayLike | None = None
+    on_logits: "Loss | None" = None  # of a loss that makes its own logits from hidden states
 
     _evaluator: ClassVar["Kernel | NumPyKernel"]  # one for each instance, but not an option
     __dataclass_fields__: ClassVar[dict[str, Any]]
@@ -348,9 +349,13 @@ class ElementwiseLoss(Loss):
         self._keep(option, tuple(entries.tolist()))
         return entries
 
+    @property
+    def _threshold(self) -> float:
+        """Above this, a prediction says yes."""
+        return 0.5 if self.takes == "probabilities" else 0.0
+
     def _kernel(self, formula: str = "", rules: Rules = _PLAIN_RULES, **options: Any) -> Kernel:
-        threshold = 0.5 if self.takes == "probabilities" else 0.0
-        return Kernel(formula or self.name, rules, threshold=threshold, **options)
+        return Kernel(formula or self.name, rules, threshold=self._threshold, **options)
 
 
 class ClassLoss(Loss):

@@ -9,7 +9,7 @@ def check_loss(loss: object) -> None:
 
 
 def _likely_fix(given: object) -> str:
-    if hasattr(given, "on_logits"):
+    if getattr(given, "on_logits", None):
         return (
             "LinearCrossEntropy needs its output layer, so pass its .bind(weight) to evaluate"
             " hidden states, or SoftmaxCrossEntropy() where the model gives the logits"
@@ -41,7 +41,7 @@ def check_takes_raw_scores(loss: Loss, model: str) -> None:
 
 
 def _refuse_own_layer(loss: Loss) -> None:
-    if hasattr(loss, "on_logits"):
+    if loss.on_logits:
         raise TypeError(
             "a bound LinearCrossEntropy takes hidden states, but this model gives the logits"
             " itself; pass SoftmaxCrossEntropy(), or the bound loss's .on_logits"

@@ -37,7 +37,7 @@ class Custom(ElementwiseLoss):
             raise TypeError(f"function must be callable, not {self.function!r}")
         if self.takes not in get_args(Takes):
             raise ValueError(f"takes must be one of {get_args(Takes)}, not {self.takes!r}")
-        return NumPyKernel(self.function, 0.5 if self.takes == "probabilities" else 0.0)
+        return NumPyKernel(self.function, self._threshold)
 
 
 def custom(function: Formula, *, takes: Takes = "values") -> Custom:

@@ -14,10 +14,10 @@ from fusedloss.integrations._boosting.estimators import (
     LossClassifier,
     LossEstimator,
     LossRegressor,
-    Task,
     fit_like,
 )
 from fusedloss.integrations._boosting.steps import Array
+from fusedloss.integrations._boosting.task import Task
 from fusedloss.integrations.lightgbm import LightGBMMetric, LightGBMObjective
 
 Params = dict[str, Any]

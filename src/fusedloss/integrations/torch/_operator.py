@@ -53,7 +53,7 @@ def job_for(loss: AnyLoss, reduction: str, prediction: Tensor, weight: Tensor | 
     if weight is None:
         return Job(loss, reduction, dtype)  # type: ignore[arg-type]
     dtype = torch.promote_types(dtype, WORKING_TYPE.get(weight.dtype, torch.double))
-    return LinearJob(loss.on_logits, reduction, dtype)  # type: ignore[union-attr]
+    return LinearJob(loss.on_logits, reduction, dtype)  # type: ignore[arg-type]
 
 
 def run_operator(description: str, reduction: str, *tensors: Any) -> Tensor:

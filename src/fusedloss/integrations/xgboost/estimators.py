@@ -1,5 +1,6 @@
 """XGBoost's estimators, trained on a loss."""
 
+import json
 from typing import Any
 
 import numpy as np
@@ -10,10 +11,10 @@ from fusedloss.integrations._boosting.estimators import (
     LossClassifier,
     LossEstimator,
     LossRegressor,
-    Task,
     fit_like,
 )
 from fusedloss.integrations._boosting.steps import Array
+from fusedloss.integrations._boosting.task import Task
 from fusedloss.integrations.xgboost import XGBoostMetric, XGBoostObjective
 
 Params = dict[str, Any]
@@ -30,10 +31,28 @@ class _XGBoostEstimator(LossEstimator):
         return self._as_stock().get_xgb_params()
 
     def load_model(self, fname: Any) -> None:
-        """Loads the trees. The file holds neither the loss nor the labels, which become 0, 1, …"""
+        """Loads what `save_model` wrote. That holds no loss, so ours must have the same link."""
+        saved = json.loads(xgboost.Booster(model_file=fname).attr("fusedloss") or "{}")
+        if not saved:
+            raise ValueError(f"that model was not trained on a loss; use {self._stock.__name__}")
+        if saved["link"] != _link(self.loss or fl.Logistic()):
+            raise ValueError(f"that model was trained on {saved['loss']}, so pass it as the loss")
         start = self.base_score
         self._stock.load_model(self, fname)
-        self.objective, self.base_score, self._classes = None, start, None
+        self.objective, self.base_score = None, start
+        self._classes, self._lowest = np.array(saved["classes"]), saved["lowest"]
+
+    def _description(self, task: Task) -> str:
+        """What a saved model needs besides its trees."""
+        return json.dumps(
+            {
+                "loss": repr(task.loss),
+                "link": _link(task.loss),
+                "classes": self._classes.tolist() if task.classes else [],
+                "lowest": float(task.labels.min()),
+            },
+            default=str,
+        )
 
     def _raw_scores(self, X: Any, **options: Any) -> Any:
         model: Any = self
@@ -65,7 +84,7 @@ class _XGBoostEstimator(LossEstimator):
             if needs_start:
                 settings["base_score"] = _as_base_score(task.start(XGBoostObjective), settings)
         params = _with_metrics(params, task)
-        params["callbacks"].insert(0, _Settings(settings))
+        params["callbacks"].insert(0, _Settings(settings, self._description(task)))
 
         stock = xgboost.XGBRegressor(objective=objective, **params).fit(X, labels, **arguments)
 
@@ -115,8 +134,13 @@ class Classifier(LossClassifier, _XGBoostEstimator, xgboost.XGBClassifier):
 
     @property
     def classes_(self) -> Array:
-        positions = np.arange(self.n_classes_)
-        return positions if self._classes is None else self._classes
+        return self._classes
+
+
+def _link(loss: fl.Loss) -> list[Any]:
+    """All that decides how raw scores become predictions."""
+    has_spread = loss.is_regression and loss.class_axis is not None
+    return [loss.takes, has_spread, loss.temperature, loss.softcap]
 
 
 def _quantile_objective(task: Task) -> Params:
@@ -174,11 +198,12 @@ def _with_metrics(params: Params, task: Task) -> Params:
 class _Settings(xgboost.callback.TrainingCallback):
     """Parameters that must outlast `fit`, which puts its own objective in a custom one's place."""
 
-    def __init__(self, params: Params) -> None:
-        self.params = params
+    def __init__(self, params: Params, description: str) -> None:
+        self.params, self.description = params, description
 
     def before_training(self, model: Any) -> Any:
         model.set_param(self.params)
+        model.set_attr(fusedloss=self.description)
         return model
 
 
