@@ -20,6 +20,7 @@ SCRIPT = """
                 for isa in ISAS:
                     with using_isa(isa):
                         case.loss(shape[1]).value_and_grad(z[:, ::-1], y)
+        fl.softmax(np.ones((600_000, 7), np.float32))  # streamed
         x = np.ones((40_000, 3))
         fl.evaluate_by(fl.MSE(), x, 0, np.arange(len(x)) % 5)
         fl.LinearRisk(x, x[:, 0], fl.MSE()).value_and_grad(np.zeros(4))

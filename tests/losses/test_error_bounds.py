@@ -19,6 +19,8 @@ from catalogue import (
 from checks import ISAS, assert_all_within, assert_within, using_isa
 from inputs import fortran, hard_elements, hard_rows, ordinary
 
+import fusedloss as fl
+
 pytestmark = every_float
 
 SUM_ALLOWANCE = 8
@@ -153,6 +155,13 @@ def test_tweedie_at_its_minimum_near_a_mean_of_one(dtype, power, isa):
     z = (np.log(y) + np.finfo(dtype).eps / 10).astype(dtype)
     case = Case("tweedie", "log_means", "amounts", tweedie_bound, {"power": power})
     check_each_order(case.loss(), z, y, case.exact(z, y), case.bound(z, y))
+
+
+def test_tweedie_keeps_both_terms_down_to_the_least_normal_number(dtype, isa):
+    """At its minimum, the Hessian at power 4 is 3·y·exp(−3z) − 2·exp(−2z) = exp(−2z)."""
+    z = np.array([-0.5 * np.log(1.56 * float(np.finfo(dtype).tiny))], dtype)
+    _, _, hess = fl.Tweedie(power=4).value_grad_hess(z, np.exp(z))
+    np.testing.assert_allclose(hess, np.exp(-2 * np.float64(z)), rtol=1e-3)
 
 
 def test_tweedie_where_the_root_of_the_mean_underflows(dtype, isa):

@@ -206,7 +206,7 @@ cdef struct Split:
 
 cdef inline Vec joined(Vec mantissa, Vec exponent) noexcept nogil:
     if HAS_LOOKUP:
-        return keep_if(not_below(exponent, 2 - EXPONENT_BIAS), scale_by(mantissa, exponent))
+        return keep_if(not_below(exponent, 1 - EXPONENT_BIAS), scale_by(mantissa, exponent))
     # Half the scale and twice the mantissa reach the largest finite number.
     cdef Vec field = clamp(exponent + (EXPONENT_BIAS - 1), 0, 2 * EXPONENT_BIAS + 1)
     return from_bits(bits(field + FIRST_WHOLE) << MANTISSA_BITS) * (mantissa + mantissa)

@@ -41,7 +41,8 @@ cdef inline void add_rounding(const Operand* x, Span span, real sign,
 
 
 cdef inline Column read_option(const Operand* x, Span span, Buffers* buffers) noexcept nogil:
-    """Where a few columns come round again and again, every block reads the same staged values."""
+    """Where a few columns come round again and again, every block reads the same staged values.
+    A task's first block is its longest."""
     cdef Column* repeated = &buffers.repeated_option
     cdef bint exact = True
     if x.ndim != 2 or x.strides[1] or x.shape[0] > BLOCK:

@@ -131,15 +131,14 @@ cdef inline bint advance(Classes* k) noexcept nogil:
     k.at, k.overlap = k.cursor, 0
     if k.skips and not row.transposed:
         k.at = k.partial_from if k.cursor == k.put_off else k.cursor
+    # As unsigned, a cursor that starts before the row is partial too.
     k.is_partial = (k.cursor >= k.partial_from if k.skips
                     else <size_t>k.cursor >= <size_t>k.partial_from)
     k.index = k.index + <real>(1 if row.transposed else LANES)
     if unlikely(k.is_partial) and not move_to_partial(k):
         return False
-    if k.is_partial or k.skips and not row.transposed:
-        k.index = lane_numbers() + <real><int>(row.panel.first + k.at)
-    if k.streams and unlikely(k.step == 1):
-        k.index = lane_numbers() + <real><int>(row.panel.first + k.at)
+    if k.is_partial or k.skips and not row.transposed or k.streams and unlikely(k.step == 1):
+        k.index = lane_numbers() + <real><int>(row.panel.first + k.at)  # it may have jumped
     if k.fetches_one:
         fetch_ahead(&k.next_single)
     if k.fetches:
@@ -149,7 +148,7 @@ cdef inline bint advance(Classes* k) noexcept nogil:
     k.input_at = k.step * row.panel.input_pitch if row.transposed else k.at
     k.prediction, k.logit = load(row.prediction + k.input_at), load(row.logits + k.input_at)
     k.is_label = k.index == row.label
-    k.target = keep_if(k.is_label, 1) if row.has_labels else load(row.target + k.at)
+    k.target = keep_if(k.is_label, 1) if row.has_labels else load(row.target + k.input_at)
     if not row.has_class_weights:
         k.weight = 1
     elif row.transposed:

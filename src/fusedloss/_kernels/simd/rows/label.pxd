@@ -54,7 +54,7 @@ cdef inline Probability softmax_at_label(Row* row, Softmax* f) noexcept nogil:
         is_far = row.panel.batch.was_far = any_lane(counted(row, not_below(max_logit - z, reach)))
     if likely(not is_far):
         defined_rest = rest = rivals = sum_rivals(row, z, False, &best_rival)
-        # The bound is exp(40). An infinite z needs care too.
+        # Just under exp(40), so that a look changes no result. An infinite z is far too.
         is_far = any_lane(counted(row, not_below(rivals + 0 * z, 2.35e17)))
         if needs_best_rival(row):
             max_logit = vmax(best_rival, z)

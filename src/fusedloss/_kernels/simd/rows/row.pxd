@@ -60,7 +60,8 @@ cdef inline void put(const Row* row, int output, Vec value) noexcept nogil:
 
 cdef inline Vec halfway(const Row* row, int number, Vec x) noexcept nogil:
     """Returns x. A tuned formula marks so all that its loss needs from the classes. The steps from
-    there on are then taken for a vector of rows at once, in a loop of their own."""
+    there on are then taken for a vector of rows at once, in a loop of their own, where nothing
+    else has a meaning. Each x has a number below 6."""
     if row.request == CONCLUSION:
         return read(row, row.panel.batch.output[STATISTIC + number])
     if row.request != ANYTHING:
