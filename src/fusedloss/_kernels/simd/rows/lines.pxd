@@ -47,7 +47,9 @@ cdef inline void run_lines(RowFormula formula, const Panel* panel, bint transpos
     row.rate = rate_of(o.inv_temperature)
     for j in range(p.lines):
         row.line, offset = p.first_line + j, j * (LANES if transposed else pitch)
-        row.place = row.line * LANES if request == CONCLUSION else p.batch.place[row.line]
+        row.place = p.batch.place[row.line]
+        if request == CONCLUSION:  # which takes every row of the batch, and none of their classes
+            row.place, offset = offset, 0
         row.passes, row.was_read, row.fetching_passes, row.softcap = 0, False, 0, 0
         row.prediction = (p.prediction + offset if transposed
                           else values_of(&row, PREDICTION, offset))
