@@ -66,7 +66,7 @@ def kl_scale(divergence, z, teacher, **_):
 @np.errstate(over="ignore")
 def tweedie_scale(terms, z, y, power=1.5):
     """At the minimum both terms vanish with z − log y, which is only known to its rounding."""
-    return terms + np.finfo(z.dtype).eps * np.abs(z) * np.float64(y) ** (2 - power)
+    return terms + np.finfo(z.dtype).eps * np.abs(z) * np.asarray(y, np.float64) ** (2 - power)
 
 
 # What the error of a value is relative to, where that is more than the size of its terms.

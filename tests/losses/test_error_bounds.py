@@ -161,7 +161,7 @@ def test_tweedie_keeps_both_terms_down_to_the_least_normal_number(dtype, isa):
     """At its minimum, the Hessian at power 4 is 3·y·exp(−3z) − 2·exp(−2z) = exp(−2z)."""
     z = np.array([-0.5 * np.log(1.56 * float(np.finfo(dtype).tiny))], dtype)
     _, _, hess = fl.Tweedie(power=4).value_grad_hess(z, np.exp(z))
-    np.testing.assert_allclose(hess, np.exp(-2 * np.float64(z)), rtol=1e-3)
+    np.testing.assert_allclose(hess, np.exp(-2 * z.astype(np.float64)), rtol=1e-3)
 
 
 def test_tweedie_where_the_root_of_the_mean_underflows(dtype, isa):

@@ -23,7 +23,7 @@ cdef extern from *:
 # Scratch buffers. The first four stage the operands of the same numbers.
 cdef enum:
     MODEL_EXPS = HESS + 1
-    TEACHER_EXPS, CAPPED_LOGITS, BUFFERS
+    TEACHER_EXPS, CAPPED_LOGITS, STREAMED_ROWS, BUFFERS
 
 cdef enum:
     UNKNOWN = -1  # a hit that the formula could not tell in passing

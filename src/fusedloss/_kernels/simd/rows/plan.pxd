@@ -7,10 +7,11 @@ from ...job cimport (
     Operand, Plan, has, has_target_rows, has_trait, parts, round_up,
 )
 from ..staging.boxes cimport holds
-from ..staging.streaming cimport NARROW, can_stream, is_dense
+from ..staging.streaming cimport can_stream, is_dense
 from ..vec cimport HAS_LOOKUP, LANES, Vec, real
 from .panel cimport (
-    BATCH, BUFFERS, CAPPED_LOGITS, MAX_PASSES, MODEL_EXPS, TEACHER_EXPS, Batch, PassTotals,
+    BATCH, BUFFERS, CAPPED_LOGITS, MAX_PASSES, MODEL_EXPS, STREAMED_ROWS, TEACHER_EXPS, Batch,
+    PassTotals,
 )
 
 cdef enum:
@@ -50,7 +51,7 @@ cdef inline bint streams_grad(const Job* job) noexcept nogil:
     if not (job.streams and has(job, GRAD)):
         return False
     if job.plan.transposed:
-        return can_stream(grad, job.classes)
+        return job.plan.tiles == 1 and can_stream(grad, job.classes)
     return not is_staged(job, GRAD) and (is_dense(grad, job.classes)
                                          or job.classes * sizeof(real) >= STREAMED_ROW_BYTES)
 
@@ -75,7 +76,7 @@ cdef inline void plan_rows(Job* job) noexcept nogil:
     # A narrow row's own overhead costs more than transposing it. A loss of a label has the least.
     cdef bint is_light = (job.target_kind == LABELS and not job.options.label_smoothing
                           and not has(job, STATISTIC))
-    cdef int least_plain = (4 if HAS_LOOKUP else 6) * LANES if is_light else NARROW
+    cdef int least_plain = (8 if not is_light else 4 if HAS_LOOKUP else 6) * LANES
     plan.transposed = job.classes < least_plain or outer
     cdef Py_ssize_t class_bytes = rows_in_line(plan) * sizeof(real)
     cdef Py_ssize_t line_bytes = job.classes * class_bytes, lines = PANEL_BYTES // line_bytes
@@ -109,7 +110,9 @@ cdef inline void plan_rows(Job* job) noexcept nogil:
     cdef bint rereads = has(job, GRAD) or has_trait(job, REREADS_SOFTMAX) and has_target_rows(job)
     plan.buffers = ((caches and rereads and not caches_in_grad(job)) << MODEL_EXPS
                     | (caches and job.target_kind == TEACHER) << TEACHER_EXPS
-                    | (job.options.softcap != 0) << CAPPED_LOGITS)
+                    | (job.options.softcap != 0) << CAPPED_LOGITS
+                    | (plan.transposed and streams_grad(job)
+                       and is_dense(&job.operand[<int>GRAD], job.classes)) << STREAMED_ROWS)
     for role in range(HESS + 1):
         plan.buffers |= is_staged(job, role) << role
     plan.borrows = outer and plan.tiles == 1 and not (has_target_rows(job) or job.options.softcap)

@@ -19,7 +19,7 @@ from ..vec cimport (
 from .bridge cimport Bridge, release
 from .panel cimport (
     ADD, ALSO_FIRST_PASS, ARGMAX, BUFFERS, FETCHES, FIRST_PASS, LOOKAHEAD, MAXIMUM, MAX_TOTALS,
-    NO_TOTAL, SECOND_PASS, SOFTMAX, WRITING_PASS, Fetch, Panel, PassTotals, Replay,
+    NO_TOTAL, SECOND_PASS, SOFTMAX, STREAMED_ROWS, WRITING_PASS, Fetch, Panel, PassTotals, Replay,
 )
 from .plan cimport (
     WAVE, LongRowTotals, Scratch, buffers_bytes, has_outer_classes, rows_in_line, streams_grad,
@@ -53,7 +53,8 @@ cdef inline void stage(const Panel* p, int role) noexcept nogil:
         grid.data = <char*>(p.buffer[role] + j * (LANES if plan.transposed else plan.pitch))
         box = Box(p.batch.start + place[j], min((stop - j) * rows, p.batch.count - place[j]),
                   p.first, p.width)
-        if not (role == GRAD and p.bridge and stream_box(x, box, grid)):
+        if not (role == GRAD and p.bridge
+                and stream_box(x, box, grid, p.buffer[<int>STREAMED_ROWS])):
             exchange(x, box, grid, sizeof(real), role < GRAD)
         j = stop
 

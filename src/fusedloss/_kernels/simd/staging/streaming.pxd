@@ -5,14 +5,6 @@ from ..vec cimport LANES, load, real, stream
 from .boxes cimport Box, Place, holds, locate
 from .copying cimport Grid, copy, moved
 
-cdef extern from *:
-    """
-    static constexpr int NARROW = 8 * LANES, NARROW_LINE = NARROW * LANES;
-    """
-    enum:
-        NARROW  # classes. No wider row is transposed, unless it lies so
-        NARROW_LINE
-
 
 cdef inline bint is_dense(const Operand* x, Py_ssize_t classes) noexcept nogil:
     return x.class_stride == sizeof(real) and x.strides[0] == classes * x.class_stride
@@ -24,8 +16,7 @@ cdef inline bint can_stream(const Operand* x, Py_ssize_t classes) noexcept nogil
     if x.strides[0] == sizeof(real):
         return (<size_t>x.data | x.class_stride | x.strides[x.ndim - 1] * (x.ndim - 1)
                 ) % CACHE_LINE == 0
-    return (x.ndim == 1 and is_dense(x, classes) and classes < NARROW
-            and <size_t>x.data % 16 == 0)
+    return x.ndim == 1 and is_dense(x, classes) and <size_t>x.data % 16 == 0
 
 
 cdef inline void stream_vectors(char* destination, const char* source,
@@ -35,9 +26,9 @@ cdef inline void stream_vectors(char* destination, const char* source,
         stream(<real*>destination + i * LANES, load(<const real*>source + i * LANES))
 
 
-cdef inline bint stream_box(const Operand* x, Box box, Grid buffer) noexcept nogil:
-    """Like `scatter`, but it declines a box that is ragged, or crosses the end of an axis."""
-    cdef real rows[NARROW_LINE]
+cdef inline bint stream_box(const Operand* x, Box box, Grid buffer, real* rows) noexcept nogil:
+    """Like `scatter`, but it declines a box that is ragged, or crosses the end of an axis. Dense
+    rows pass through `rows`, a vector of them at a time."""
     cdef Place place = locate(x, box.start)
     cdef Py_ssize_t i
     if box.count % LANES or place.run < box.count or <size_t>place.address % 16:
