@@ -26,6 +26,7 @@ SCRIPT = """
         fl.LinearRisk(x, x[:, 0], fl.MSE()).value_and_grad(np.zeros(4))
         return "done"
 
+    fl.evaluate_by(fl.MSE(), [0.0], [0.0], [0]), fl.LinearRisk  # Python's imports may not fit
     threading.stack_size(128 * 1024)
     with using_threads(2, "openmp"), ThreadPoolExecutor(1) as pool:
         print(pool.submit(call_all).result())

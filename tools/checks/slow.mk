@@ -32,12 +32,13 @@ SANITIZE := -fsanitize=address,undefined -fno-sanitize=function -shared-libasan 
 
 # Forcing all of the formulas inline would make this build take many minutes, so Clang chooses, and
 # generously; vec.hpp spells the attribute another way, and keeps it.
-# Python never frees some of its memory, so leaks are left to the tests.
+# Python never frees some of its memory, so leaks are left to the tests. AddressSanitizer holds on to
+# freed memory, which defeats those that count or limit the address space.
 check-sanitizers: $(VARIANT_TOOLS)
 	$(CLANG) CXXFLAGS="$(SANITIZE) -Dalways_inline= -mllvm -inline-threshold=1500" $(BUILD_VARIANT)
 	LD_PRELOAD=$$(clang -print-file-name=libclang_rt.asan-$$(uname -m).so) \
 	    ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 UBSAN_OPTIONS=halt_on_error=1 \
-	    $(TEST_VARIANT) --capture=sys
+	    $(TEST_VARIANT) --capture=sys -k "not (kept or stacks and fit and team)"
 
 # As on macOS and Windows. The sanitizers' build is Clang's with OpenMP.
 check-clang: $(VARIANT_TOOLS)

@@ -9,7 +9,7 @@ from ...job cimport (
     INT8, UINT16, UINT32, UINT64, UINT64_REMAINDER, UINT8, Format, Operand,
 )
 from ..vec cimport from_bytes, from_halves, prefetch
-from .copying cimport Grid, copy, is_dense, moved, outer_is_nearer, turned
+from .copying cimport Grid, copy, is_aligned, is_dense, moved, outer_is_nearer, turned
 
 ctypedef fused Stored:
     int8_t
@@ -145,7 +145,8 @@ cdef inline bint relay(const Operand* x, Grid source, Grid destination, Py_ssize
         source.data = <char*>packed
         if x.swapped:
             swap_bytes(source.data, rows * distinct, x.itemsize)
-    if distinct == columns and is_dense(destination, rows, columns, itemsize):
+    if (distinct == columns and is_dense(destination, rows, columns, itemsize)
+            and is_aligned(destination, itemsize)):
         return convert_to(source.data, x.format, rows * columns, destination.data, itemsize)
     exact = convert_to(source.data, x.format, rows * distinct, <char*>converted, itemsize)
     copy(Grid(<char*>converted, distinct * itemsize, itemsize if source.inner else 0), destination,
@@ -161,7 +162,7 @@ cdef inline bint transfer(const Operand* x, Grid source, Grid destination, Py_ss
     cdef bint exact = True
     cdef Py_ssize_t i = 0, j, height, width = min(columns, RELAY)
     if (x.plain and source.inner == x.itemsize and destination.inner == itemsize
-            and (columns >= 64 or rows == 1)):
+            and is_aligned(destination, itemsize) and (columns >= 64 or rows == 1)):
         for i in range(rows):
             exact &= convert_to(moved(source, i, 0).data, x.format, columns,
                                 moved(destination, i, 0).data, itemsize)

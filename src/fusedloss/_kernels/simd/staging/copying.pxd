@@ -38,6 +38,10 @@ cdef inline bint is_dense(Grid grid, Py_ssize_t rows, Py_ssize_t columns,
             and (rows == 1 or grid.outer == columns * itemsize))
 
 
+cdef inline bint is_aligned(Grid grid, size_t itemsize) noexcept nogil:
+    return (<size_t>grid.data | grid.outer) & itemsize - 1 == 0
+
+
 cdef inline void copy_singly(Grid source, Grid destination, Py_ssize_t rows, Py_ssize_t columns,
                              Raw value) noexcept nogil:
     cdef Py_ssize_t i, j
