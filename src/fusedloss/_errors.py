@@ -51,16 +51,19 @@ def finite(name: str, value: object, *, open_low: bool = False) -> float:
 
 def integer(name: str, value: Any, low: int | None = None) -> int:
     """An option as an int of at least `low`."""
+    checked: int = value
     if type(value) is not int:
         try:
-            if isinstance(value, bool):
-                raise TypeError
-            return integer(name, operator.index(value), low)
+            checked = operator.index(value)
         except TypeError:
-            raise TypeError(f"{name} must be an integer, not {value!r}") from None
-    if low is not None and value < low:
-        raise ValueError(f"{name} must be at least {low}, not {value}")
-    return value
+            is_integer = False
+        else:
+            is_integer = not isinstance(value, bool)
+        if not is_integer:
+            raise TypeError(f"{name} must be an integer, not {value!r}")
+    if low is not None and checked < low:
+        raise ValueError(f"{name} must be at least {low}, not {checked}")
+    return checked
 
 
 def flag(name: str, value: object) -> bool:
